@@ -1,0 +1,49 @@
+"""A network scheduled for one architecture and batch: what the compiler gives the driver.
+
+These structures are stored in `.abm` files, so a change to a field is a change of format.
+Addresses are bytes from the base of the core's memory region.
+"""
+
+import msgspec
+
+from abmspconv.spec.architecture import Architecture
+
+
+class Placement(msgspec.Struct, frozen=True):
+    """A map in memory, as int8 (channels, height, row_bytes). uint8 values are stored less 128.
+
+    A row holds that row of each image in turn, and then unused bytes up to a whole bus beat.
+    """
+
+    address: int
+    row_bytes: int
+
+
+class Stage(msgspec.Struct, frozen=True, kw_only=True):
+    """The work between two counter marks: one layer, with the max pool after it if `pooled`."""
+
+    layer: int  # index into the step's layers
+    pooled: bool  # the next layer is fused into this one
+    positions: int  # accumulates for one output pixel, over all filters
+    runs: int  # multiplies for one output pixel, over all filters
+    weights_address: int
+    weights_bytes: int
+    predicted_cycles: int
+
+
+class Segment(msgspec.Struct, frozen=True, kw_only=True):
+    """One start of the core, which runs one `CoreStep`."""
+
+    fetch_program: int
+    task_program: int
+    log: int  # after each stage, the core writes its running counters to the next LOG_BEATS beats
+    stages: list[Stage]
+
+
+class Executable(msgspec.Struct, frozen=True, kw_only=True):
+    architecture: Architecture
+    batch: int  # images in each start
+    image: bytes  # programs and encoded weights, loaded once at address zero
+    memory_bytes: int  # the whole region: the image, the logs and the maps
+    segments: list[Segment]
+    placements: dict[str, Placement]  # by value name; maps that are never live together overlap

@@ -1,0 +1,185 @@
+"""The core's parameters, their limits, and the sizes derived from them."""
+
+from importlib import resources
+from pathlib import Path
+
+import msgspec
+
+from abmspconv.errors import ArchitectureError
+
+TAPS = 3
+"""Kernel columns that one FT-Buffer word serves."""
+ACCUMULATOR_BITS = 16
+READ_BURST_BEATS = 32
+WRITE_BURST_BEATS = 16
+
+LIMITS = {
+    "ncu": (1, 16),
+    "nknl": (1, 32),
+    "ng": (1, 16),
+    "svec": (2, 1020),
+    "df": (16, 8192),
+    "dw": (32, 65536),
+    "dq": (32, 4096),
+    "fifo_depth": (1, 8),
+    "nout": (1, 128),
+    "dp": (2, 16384),
+    "bus_bytes": (4, 64),
+}
+"""The inclusive range of each parameter that shapes the gateware."""
+MAX_ACCUMULATORS = 16384
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def index_bits(count: int) -> int:
+    """Bits needed to number `count` things."""
+    return (count - 1).bit_length()
+
+
+class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One configuration of the core. docs/parameters.md explains each field."""
+
+    ncu: int
+    nknl: int
+    ng: int
+    svec: int
+    df: int
+    dw: int
+    dq: int
+    fifo_depth: int
+    nout: int
+    dp: int
+    bus_bytes: int
+    device: str = "xc7"
+
+    def __post_init__(self) -> None:
+        for name, value in self.parameters.items():
+            low, high = LIMITS[name]
+            if type(value) is not int or not low <= value <= high:
+                raise ArchitectureError(
+                    f"{name} is {value!r}, but must be a whole number from {low} to {high}"
+                )
+            if name in ("dw", "dq", "bus_bytes") and value & (value - 1):
+                raise ArchitectureError(f"{name} is {value}, but must be a power of two")
+        if self.svec % self.ng:
+            raise ArchitectureError(f"svec ({self.svec}) must be a multiple of ng ({self.ng})")
+        if self.accumulators > MAX_ACCUMULATORS:
+            raise ArchitectureError(
+                f"ncu x nknl x svec is {self.accumulators}, but must be at most {MAX_ACCUMULATORS}"
+            )
+        if self.nout > self.groups:
+            raise ArchitectureError(f"nout ({self.nout}) must be at most svec / ng ({self.groups})")
+        for name, least in (
+            ("dw", 4 * self.row_entries),
+            ("dq", 4 * self.row_entries),
+            ("dp", self.engines << index_bits(self.drain_beats(self.svec))),
+        ):
+            if getattr(self, name) < least:
+                raise ArchitectureError(
+                    f"{name} is {getattr(self, name)}, but the other parameters need {least}"
+                )
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        """Every field that shapes the gateware."""
+        return {name: getattr(self, name) for name in LIMITS}
+
+    @property
+    def engines(self) -> int:
+        """Filters in progress at once, across all convolution units."""
+        return self.ncu * self.nknl
+
+    @property
+    def accumulators(self) -> int:
+        return self.engines * self.svec
+
+    @property
+    def groups(self) -> int:
+        """Accumulator groups, and so multipliers, in one engine. Lane i is in group i % groups."""
+        return self.svec // self.ng
+
+    @property
+    def word_lanes(self) -> int:
+        """Features in an FT-Buffer word: a vector, and what the further taps reach."""
+        return self.svec + TAPS - 1
+
+    @property
+    def sum_bits(self) -> int:
+        """Signed width of a filter's sum over a full FT-Buffer, in the worst case."""
+        return (self.df * TAPS * 255 * 128).bit_length() + 1
+
+    @property
+    def row_slots(self) -> int:
+        """Engines that a row of encoded weights has room for."""
+        return 1 << index_bits(self.nknl)
+
+    @property
+    def row_beats(self) -> int:
+        return ceil_div(2 * self.row_slots, self.bus_bytes)
+
+    @property
+    def row_entries(self) -> int:
+        """16-bit entries that a row of encoded weights brings each engine."""
+        return self.row_beats * self.bus_bytes // (2 * self.row_slots)
+
+    def refill_rows(self, depth: int) -> int:
+        """Rows in one read request for a Q-Table or WT-Buffer of `depth` entries."""
+        return min(READ_BURST_BEATS // self.row_beats, depth // self.row_entries // 4)
+
+    def resident_entries(self, depth: int) -> int:
+        """The longest list that a Q-Table or WT-Buffer of `depth` entries can hold to replay."""
+        return depth - self.refill_rows(depth) * self.row_entries
+
+    @property
+    def drain_parts(self) -> int:
+        """Beats that sum/round takes to read one sum from each multiplier of an engine."""
+        return ceil_div(self.groups, self.nout)
+
+    def drain_place(self, lane: int) -> tuple[int, int]:
+        """The beat, and the rounder, in which a lane leaves sum/round."""
+        step, group = divmod(lane, self.groups)
+        return step * self.drain_parts + group // self.nout, group % self.nout
+
+    def drain_beats(self, lanes: int) -> int:
+        """Beats that sum/round takes for the first `lanes` lanes of a vector."""
+        return self.drain_place(lanes - 1)[0] + 1
+
+    def require(self, parameters: dict[str, int], holder: str) -> None:
+        """Raise unless `holder` has the parameters that a model was compiled for: these."""
+        differences = [
+            f"{name} is {value} in the model and {parameters[name]} in {holder}"
+            for name, value in self.parameters.items()
+            if parameters[name] != value
+        ]
+        if differences:
+            raise ArchitectureError(
+                "the model was compiled for another architecture: " + "; ".join(differences)
+            )
+
+
+def _decode(text: str) -> Architecture:
+    return msgspec.toml.decode(text, type=Architecture)
+
+
+PRESETS = {
+    entry.name.removesuffix(".toml"): _decode(entry.read_text())
+    for entry in sorted(resources.files(__package__).joinpath("presets").iterdir(), key=str)
+}
+DEFAULT_PRESET = "small"
+
+
+def load_architecture(source: Architecture | str | Path) -> Architecture:
+    """Resolve a preset's name or a TOML file. An `Architecture` passes through."""
+    if isinstance(source, Architecture):
+        return source
+    if source in PRESETS:
+        return PRESETS[str(source)]
+    if not Path(source).is_file():
+        raise ArchitectureError(f"{source} is neither a preset ({', '.join(PRESETS)}) nor a file")
+    try:
+        return _decode(Path(source).read_text(encoding="utf-8-sig"))
+    except (msgspec.DecodeError, UnicodeDecodeError, ArchitectureError) as error:
+        raise ArchitectureError(f"{source}: {error}") from None

@@ -1,0 +1,92 @@
+"""The two programs that the core walks, as streams of 32-bit words.
+
+The fetch program fills the FT-Buffer, and the task program computes from it. They run side by
+side, and each waits on a count of the other's progress. Addresses are bus beats from the base.
+"""
+
+import enum
+
+from abmspconv.spec.architecture import READ_BURST_BEATS
+from abmspconv.spec.record import Record
+
+ADDRESS_BITS = 30
+PROGRESS_BITS = 16
+"""Counts of finished fetches and windows wrap at this width."""
+MAX_MEMORY_BYTES = 1 << 31
+PREFETCH_WORDS = 128
+"""How far the core may read past the end of a program."""
+MAX_STRIDE = 4
+
+
+class Opcode(enum.IntEnum):
+    """Neither all zeros nor all ones is valid, so that blank memory is an error."""
+
+    FETCH = 0xA1
+    WINDOW = 0xA2
+    MARK = 0xA3
+    END = 0xA4
+
+
+FETCH = Record(
+    "fetch descriptor",
+    opcode=8,
+    fill=-8,  # the value of lanes that no move writes
+    moves=10,
+    bursts=10,
+    after_windows=PROGRESS_BITS,  # windows that must have retired first
+    address=ADDRESS_BITS,
+    channels=14,
+    channel_pitch=ADDRESS_BITS,
+    rows=14,
+    row_pitch=ADDRESS_BITS,
+    word=13,  # the FT-Buffer word of the first row's first channel
+    word_step=13,  # words from one row to the next
+)
+"""Fills rows x channels words by one pattern. Followed by its moves, then its bursts."""
+
+WINDOW = Record(
+    "window descriptor",
+    opcode=8,
+    moves=10,
+    bursts=10,
+    tasks=16,
+    weights=ADDRESS_BITS,  # the first task's encoded weights; the others follow on
+    results=24,  # results stored, or merged if not `last`, by the time the window retires
+    after_fetches=PROGRESS_BITS,  # fetches that must have finished first
+    word=13,  # the FT-Buffer word that position zero means for the first vector
+    word_step=13,  # words from one vector to the next
+    vectors=12,
+    drain_beats=10,
+    short=1,  # only the first lane of each accumulator group is live
+    first=1,  # the first chunk: no partial sums come in
+    last=1,  # the last chunk: sums are rounded and stored
+    maximum=1,  # each run is a result, and a filter's output is the largest
+    pool=1,  # 2 x 2 max pooling over pairs of vectors and pairs of lanes
+    zero_point=-8,
+    low=-8,
+    high=-8,
+    address=ADDRESS_BITS,  # the first output row; for MARK, where the counters go
+    row_pitch=ADDRESS_BITS,
+)
+"""Applies filters to vectors. Followed by its store moves, store bursts, then tasks."""
+
+TASK = Record("task", run_rows=16, position_rows=16)
+"""One filter for each engine of a convolution unit: its Q-Table rows, then its WT-Buffer rows."""
+
+MOVE = Record(
+    "move",
+    lane=10,
+    count=7,
+    byte=6,
+    rotation=6,  # destination column k takes source column rotation + k * stride
+    stride_less_one=(MAX_STRIDE - 1).bit_length(),
+    ends_beat=1,
+)
+"""Copies `count` features between a bus beat, from `byte` on, and a word, from `lane` on.
+
+The source is read with the stride, and the destination is contiguous. Lane i is in column
+i % bus_bytes.
+"""
+
+BURST = Record("burst", beats_less_one=(READ_BURST_BEATS - 1).bit_length(), offset=27)
+"""Consecutive beats, at an offset from the address of a row of one channel."""
