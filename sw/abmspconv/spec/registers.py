@@ -22,8 +22,32 @@ class Register(enum.IntEnum):
     LAYER = 0x20
 
 
-CONTROL = Record("control register", start=1, acknowledge=1)
-STATUS = Record("status register", busy=1, done=1, error=3)
+DESCRIPTIONS = {
+    Register.IDENTITY: "Reads 'ABM', then the version of the register map and program format.",
+    Register.CONTROL: "Write a one to a field to act. Reads zero.",
+    Register.STATUS: "The state of the current run, or of the last.",
+    Register.INTERRUPT_ENABLE: "While bit 0 is set, irq follows the done field.",
+    Register.BASE: "Bus address of the memory region, a multiple of bus_bytes. Locked while busy.",
+    Register.SIZE: "Bytes in the memory region. Locked while busy.",
+    Register.FETCH_PROGRAM: "Byte offset of the fetch program from BASE. Locked while busy.",
+    Register.TASK_PROGRAM: "Byte offset of the task program from BASE. Locked while busy.",
+    Register.LAYER: "Stages finished in this run: after a fault, the index of the one that failed.",
+}
+
+CONTROL = Record("control register", start=1, acknowledge=1, reset=1)
+STATUS = Record("status register", busy=1, done=1, error=4, bus_reset=1)
+FIELD_DESCRIPTIONS = {
+    "start": "Clears done, error and the counters, and runs. Ignored during busy or bus_reset.",
+    "acknowledge": "Clears done, and so the interrupt.",
+    "reset": "Soft reset: ends a run with ABORTED once its bus transactions have finished.",
+    "busy": "A run is in progress.",
+    "done": "A run has ended, well or not.",
+    "error": "The first fault of the run.",
+    "bus_reset": "Memory has left transactions unanswered: reset the bus and the core together.",
+}
+
+PATIENCE_CYCLES = 1 << 20
+"""How long the core waits, with no bus traffic and no engine accumulating, before it gives up."""
 
 
 class Fault(enum.IntEnum):
@@ -34,7 +58,23 @@ class Fault(enum.IntEnum):
     WRITE_RESPONSE = 2
     BAD_DESCRIPTOR = 3
     OUTSIDE_REGION = 4
+    MEMORY_TIMEOUT = 5
+    NO_PROGRESS = 6
+    ABORTED = 7
+    BAD_REGION = 8
 
+
+CAUSES = {
+    Fault.NONE: "no fault",
+    Fault.READ_RESPONSE: "memory answered a read with an error",
+    Fault.WRITE_RESPONSE: "memory answered a write with an error",
+    Fault.BAD_DESCRIPTOR: "the program holds a bad descriptor",
+    Fault.OUTSIDE_REGION: "the program asked for memory outside its region",
+    Fault.MEMORY_TIMEOUT: "memory stopped answering",
+    Fault.NO_PROGRESS: "the program stopped making progress",
+    Fault.ABORTED: "a soft reset ended the run",
+    Fault.BAD_REGION: "the memory region is not aligned to the bus, or ends past 4 GiB",
+}
 
 PARAMETERS = {name: 0x40 + 4 * index for index, name in enumerate(LIMITS)}
 
@@ -55,3 +95,13 @@ COUNTERS = {
 """The low word's offset; the high word follows. A start clears them all."""
 LOG_BEATS = 2 * len(COUNTERS)
 """MARK writes the counters' words in register order, one in the low bytes of each beat."""
+COUNTER_DESCRIPTIONS = {
+    "cycles": "Clock cycles from start to done.",
+    "accumulating": "Engine-cycles spent accumulating.",
+    "stall_multiplier": "Engine-cycles spent waiting for the multipliers.",
+    "stall_output": "Engine-cycles spent waiting for results to leave.",
+    "stall_weights": "Engine-cycles spent waiting for weights.",
+    "stall_features": "Engine-cycles spent waiting for features.",
+    "beats_read": "Bus beats read.",
+    "beats_written": "Bus beats written, the counter log's included.",
+}

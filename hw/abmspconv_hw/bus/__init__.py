@@ -1,0 +1,1 @@
+"""The shell that joins the accelerator to AXI: masters, registers, counters and run control."""

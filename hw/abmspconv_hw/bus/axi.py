@@ -1,0 +1,78 @@
+"""The AXI4 and AXI4-Lite signals, from a master's side."""
+
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from abmspconv.spec import registers
+from abmspconv.spec.architecture import Architecture, index_bits
+
+BUS_ADDRESS_BITS = 32
+PAGE_BYTES = 4096
+"""No burst may cross a multiple of this."""
+OUTSTANDING_BURSTS = 16
+INCREMENTING = 0b01
+NORMAL_BUFFERABLE = 0b0011
+
+ADDRESS_CHANNEL = wiring.Signature(
+    {
+        "id": Out(1),
+        "addr": Out(BUS_ADDRESS_BITS),
+        "len": Out(8),
+        "size": Out(3),
+        "burst": Out(2),
+        "lock": Out(1),
+        "cache": Out(4),
+        "prot": Out(3),
+        "valid": Out(1),
+        "ready": In(1),
+    }
+)
+
+
+def beat_address_bits(arch: Architecture) -> int:
+    """Bits of a bus address that count whole beats."""
+    return BUS_ADDRESS_BITS - index_bits(arch.bus_bytes)
+
+
+def _channel(name: str, flow: wiring.Flow, **widths: int) -> dict[str, wiring.Member]:
+    members = {name + field: flow(width) for field, width in widths.items()}
+    return members | {f"{name}valid": flow(1), f"{name}ready": flow.flip()(1)}
+
+
+def _address_channel(name: str) -> dict[str, wiring.Member]:
+    return {name + field: member for field, member in ADDRESS_CHANNEL.members.items()}
+
+
+def read_channels(arch: Architecture) -> wiring.Signature:
+    return wiring.Signature(
+        _address_channel("ar") | _channel("r", In, id=1, data=8 * arch.bus_bytes, resp=2, last=1)
+    )
+
+
+def write_channels(arch: Architecture) -> wiring.Signature:
+    return wiring.Signature(
+        _address_channel("aw")
+        | _channel("w", Out, data=8 * arch.bus_bytes, strb=arch.bus_bytes, last=1)
+        | _channel("b", In, id=1, resp=2)
+    )
+
+
+def axi4(arch: Architecture) -> wiring.Signature:
+    return wiring.Signature({**write_channels(arch).members, **read_channels(arch).members})
+
+
+AXI4_LITE = wiring.Signature(
+    _channel("aw", Out, addr=registers.ADDRESS_BITS, prot=3)
+    | _channel("w", Out, data=32, strb=4)
+    | _channel("b", In, resp=2)
+    | _channel("ar", Out, addr=registers.ADDRESS_BITS, prot=3)
+    | _channel("r", In, data=32, resp=2)
+)
+
+
+def select(port: object, signature: wiring.Signature, prefix: str = "") -> wiring.PureInterface:
+    """The signals of `port` that `signature` names after `prefix`, as an interface to connect."""
+    view = signature.create()
+    for name in signature.members:
+        setattr(view, name, getattr(port, prefix + name))
+    return view

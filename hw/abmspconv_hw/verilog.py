@@ -1,0 +1,83 @@
+"""The core as Verilog, with everything that an integrator needs beside it."""
+
+import re
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from abmspconv import spec
+from abmspconv.errors import ArchitectureError, ToolError
+from abmspconv.spec.architecture import Architecture
+from abmspconv_hw.cache import cached, fingerprint
+from abmspconv_hw.keywords import RESERVED
+from abmspconv_hw.register_docs import c_header, register_reference
+
+if TYPE_CHECKING:
+    from amaranth.lib.wiring import Component
+
+DEFAULT_MODULE = "abmspconv"
+LINT_WAIVERS = ("CASEINCOMPLETE", "WIDTHEXPAND", "WIDTHTRUNC")
+"""Verilator warnings about how Yosys writes correct logic; docs/integration.md explains each."""
+PACKAGE = Path(__file__).parent
+
+
+def generate(design: "Component | Architecture", module: str = DEFAULT_MODULE) -> str:
+    """Verilog for a component, or for the core with these parameters, which is cached.
+
+    A port's name is its path joined by underscores. A component that uses the `sync` domain
+    without defining it gains `clk` and `rst`.
+    """
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", module) or module in RESERVED:
+        raise ArchitectureError(
+            f"{module!r} cannot name a module: use a letter and then up to 63 letters, digits "
+            "or underscores, and no Verilog keyword"
+        )
+    if not isinstance(design, Architecture):
+        # Importing Amaranth takes longer than the whole of a cached call.
+        from abmspconv_hw.emit import emit
+
+        return emit(design, module)
+
+    def build(folder: Path) -> None:
+        from abmspconv_hw.core import Core
+
+        settings = ", ".join(f"{name} {value}" for name, value in design.parameters.items())
+        text = f"// ABM-SpConv core: {settings}\n{generate(Core(design), module)}"
+        (folder / "core.v").write_text(text)
+
+    sources = [
+        path.read_bytes()
+        for root in (PACKAGE, Path(spec.__file__).parent)
+        for path in sorted(root.rglob("*.py"))
+    ]
+    key = fingerprint(design.parameters, module, metadata.version("amaranth"), *sources)
+    return (cached("verilog", key, build) / "core.v").read_text()
+
+
+def constraints_folder() -> Path:
+    """A wheel carries the repository's constraints/ inside this package."""
+    installed = PACKAGE / "constraints"
+    return installed if installed.is_dir() else PACKAGE.parents[1] / "constraints"
+
+
+def write_core(
+    architecture: Architecture, folder: Path | str, module: str = DEFAULT_MODULE
+) -> list[Path]:
+    """Write the Verilog, clock constraints, C header and register reference; return their paths."""
+    folder = Path(folder)
+    files = {
+        f"{module}.v": generate(architecture, module),
+        f"{module}.h": c_header(architecture, module),
+        f"{module}_registers.md": register_reference(architecture, module),
+    }
+    for path in sorted(constraints_folder().glob("core.*")):
+        files[module + path.suffix] = path.read_text()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as draft:
+            for name, text in files.items():
+                Path(draft, name).write_text(text)
+            return [Path(draft, name).replace(folder / name) for name in files]
+    except OSError as error:
+        raise ToolError(f"cannot write to {folder}: {error.strerror}") from None

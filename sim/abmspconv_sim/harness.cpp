@@ -1,0 +1,139 @@
+// The verilated core and its memory, behind a C interface for simulator.py.
+#include <memory>
+
+#include "memory_model.h"
+#include "verilated.h"
+#if VM_TRACE
+#include "verilated_vcd_c.h"
+#endif
+
+namespace {
+
+constexpr int RESET_CYCLES = 4;
+constexpr int REGISTER_PATIENCE_CYCLES = 1000;
+constexpr uint64_t HALF_PERIOD_PS = 5000;
+
+struct Context : VerilatedContext {
+    explicit Context(uint32_t seed) {
+        threads(1);
+        traceEverOn(VM_TRACE);
+        if (seed) {
+            randReset(2);
+            randSeed(seed);
+        }
+    }
+};
+
+struct Harness {
+    Context context;
+    Vtop core{&context};
+    MemoryModel memory;
+#if VM_TRACE
+    VerilatedVcdC trace;
+#endif
+
+    Harness(const Settings& settings, uint32_t seed, const char* waveform)
+        : context(seed), memory(core, settings, seed) {
+#if VM_TRACE
+        core.trace(&trace, 99);
+        trace.open(waveform);
+#endif
+        reset();
+    }
+
+    void settle(bool clock) {
+        core.aclk = clock;
+        core.eval();
+#if VM_TRACE
+        trace.dump(context.time());
+        context.timeInc(HALF_PERIOD_PS);
+#endif
+    }
+
+    // The core's outputs are registers, so between ticks they hold what the next edge will see.
+    void tick() {
+        memory.drive();
+        settle(0);
+        memory.sample();
+        settle(1);
+    }
+
+    void reset() {
+        memory.reset();
+        core.s_axil_awvalid = core.s_axil_wvalid = core.s_axil_arvalid = 0;
+        core.s_axil_bready = core.s_axil_rready = 1;
+        core.s_axil_wstrb = 0xF;
+        core.aresetn = 0;
+        for (int cycle = 0; cycle < RESET_CYCLES; ++cycle) {
+            settle(0);
+            settle(1);
+        }
+        core.aresetn = 1;
+    }
+
+    void tick_until(const CData& flag) {
+        for (int cycle = 0; !flag; ++cycle) {
+            if (cycle == REGISTER_PATIENCE_CYCLES) {
+                memory.violation = "a register access was not answered";
+                return;
+            }
+            tick();
+        }
+    }
+
+    void offer(CData& valid, const CData& ready) {
+        valid = 1;
+        tick_until(ready);
+        tick();
+        valid = 0;
+    }
+};
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// A seed of zero leaves the core's memories blank at power-up.
+Harness* harness_open(const Settings* settings, uint32_t seed, const char* waveform) {
+    return new Harness(*settings, seed, waveform);
+}
+
+void harness_close(Harness* harness) {
+    // Verilator's destructors look for their context in a thread-local variable.
+    Verilated::threadContextp(&harness->context);
+    delete harness;
+}
+
+void harness_reset(Harness* harness) { harness->reset(); }
+
+const char* harness_violation(Harness* harness) { return harness->memory.violation.c_str(); }
+
+// Stops early at the interrupt.
+void harness_run(Harness* harness, uint32_t cycles) {
+    while (cycles-- && !harness->core.irq && harness->memory.violation.empty()) harness->tick();
+}
+
+uint32_t harness_read(Harness* harness, uint32_t offset) {
+    Vtop& core = harness->core;
+    core.s_axil_araddr = offset;
+    harness->offer(core.s_axil_arvalid, core.s_axil_arready);
+    harness->tick_until(core.s_axil_rvalid);
+    uint32_t value = core.s_axil_rdata;
+    harness->tick();
+    return value;
+}
+
+void harness_write(Harness* harness, uint32_t offset, uint32_t value) {
+    Vtop& core = harness->core;
+    core.s_axil_awaddr = offset;
+    core.s_axil_wdata = value;
+    // The core takes the address and the data at the same edge.
+    core.s_axil_wvalid = 1;
+    harness->offer(core.s_axil_awvalid, core.s_axil_awready);
+    core.s_axil_wvalid = 0;
+    harness->tick_until(core.s_axil_bvalid);
+    harness->tick();
+}
+}
+#pragma GCC visibility pop

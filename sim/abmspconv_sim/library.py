@@ -1,0 +1,56 @@
+"""The verilated core as a cached shared library."""
+
+import ctypes
+import platform
+import sys
+from ctypes import c_char_p, c_uint32, c_void_p
+from pathlib import Path
+
+from abmspconv_hw.cache import cached, fingerprint
+from abmspconv_sim import toolchain
+
+SOURCES = [Path(__file__).with_name(name) for name in ("harness.cpp", "memory_model.h")]
+OPTIMISATION = "-O1"
+OPTIONS = [
+    *("-O3", "--x-assign", "fast", "--x-initial", "unique", "--no-assert"),
+    # The compiler's time grows faster than the size of a function, and files compile in parallel.
+    *("--output-split", "30000", "--output-split-cfuncs", "1000"),
+    *("-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", "-shared"),
+]
+if sys.platform == "linux":
+    # The compiler may be newer than the C++ library that this process has already loaded.
+    OPTIONS += ["-LDFLAGS", "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"]
+
+FUNCTIONS = {
+    "harness_open": (c_void_p, [c_void_p, c_uint32, c_char_p]),
+    "harness_close": (None, [c_void_p]),
+    "harness_reset": (None, [c_void_p]),
+    "harness_violation": (c_char_p, [c_void_p]),
+    "harness_run": (None, [c_void_p, c_uint32]),
+    "harness_read": (c_uint32, [c_void_p, c_uint32]),
+    "harness_write": (None, [c_void_p, c_uint32, c_uint32]),
+}
+
+
+def load_library(verilog: str, *, trace: bool, notify: toolchain.Notify) -> ctypes.CDLL:
+    """Tracing slows a model even when it is off, so it has a build of its own."""
+    options = [*OPTIONS, "--trace"] if trace else OPTIONS
+
+    def build(folder: Path) -> None:
+        notify("Building the simulator for this architecture, once")
+        toolchain.build(
+            verilog,
+            folder / "core.so",
+            sources=SOURCES,
+            options=options,
+            optimisation=OPTIMISATION,
+            notify=notify,
+        )
+
+    harness = [source.read_bytes() for source in SOURCES]
+    key = fingerprint(verilog.encode(), options, OPTIMISATION, platform.machine(), *harness)
+    library = ctypes.CDLL(str(cached("simulator", key, build) / "core.so"))
+    for name, (result, arguments) in FUNCTIONS.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library

@@ -1,0 +1,146 @@
+"""The `rtl` backend: the core's own Verilog under Verilator, with a model of its memory."""
+
+import ctypes
+import os
+import weakref
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from abmspconv.errors import DeviceError, ToolError
+from abmspconv.spec.architecture import Architecture
+from abmspconv_hw.verilog import generate
+from abmspconv_sim.library import load_library
+from abmspconv_sim.toolchain import Notify, announce
+
+LATENCY_CYCLES = 40
+DEFAULT_BASE = 0x4000_0000
+WAIT_CYCLES = 4096
+"""Python sees Ctrl-C, and the driver sees progress, only between slices of this length."""
+NOWHERE = 1 << 63
+
+
+class _Settings(ctypes.Structure):
+    _fields_ = (
+        ("bytes", ctypes.c_void_p),
+        ("base", ctypes.c_uint64),
+        ("size", ctypes.c_uint64),
+        ("latency_cycles", ctypes.c_uint64),
+        ("jitter_cycles", ctypes.c_uint64),
+        ("stall_percent", ctypes.c_uint64),
+        ("paused", ctypes.c_uint64),
+        ("failing_read", ctypes.c_uint64),
+        ("failing_write", ctypes.c_uint64),
+    )
+
+
+class Simulator:
+    """A `Device`. Time passes only inside its calls, so every run is repeatable.
+
+    `waveform` names a VCD file to write. A `seed` fills the core's memories and the region with
+    random power-up contents, and picks the random timing: each answer comes up to `jitter_cycles`
+    late, and each channel stalls in `stall_percent` of cycles. `verilog` replaces the generated
+    core. A broken AXI rule, or an access outside the region, raises `DeviceError`.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        waveform: Path | None = None,
+        notify: Notify = announce,
+        *,
+        seed: int | None = None,
+        latency_cycles: int = LATENCY_CYCLES,
+        jitter_cycles: int = 0,
+        stall_percent: int = 0,
+        base: int = DEFAULT_BASE,
+        verilog: str | None = None,
+    ) -> None:
+        if waveform is not None:
+            try:
+                Path(waveform).open("a").close()
+            except OSError as error:
+                raise ToolError(f"cannot write to {waveform}: {error.strerror}") from None
+        self._library = load_library(
+            verilog or generate(architecture), trace=waveform is not None, notify=notify
+        )
+        self._random = None if seed is None else np.random.default_rng(seed)
+        self._memory = np.zeros(0, np.uint8)
+        self._settings = _Settings(
+            base=base,
+            latency_cycles=latency_cycles,
+            jitter_cycles=jitter_cycles,
+            stall_percent=stall_percent,
+        )
+        self.misbehave()
+        self._harness = self._library.harness_open(
+            ctypes.byref(self._settings),
+            0 if self._random is None else int(self._random.integers(1, 1 << 31)),
+            None if waveform is None else os.fsencode(waveform),
+        )
+        self._finalizer = weakref.finalize(self, self._library.harness_close, self._harness)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _call(self, function: Any, *arguments: int) -> Any:
+        if not self._finalizer.alive:
+            raise DeviceError("the simulator is closed")
+        result = function(self._harness, *arguments)
+        if violation := self._library.harness_violation(self._harness):
+            raise DeviceError(f"the simulated core broke a bus rule: {violation.decode()}")
+        return result
+
+    def read_register(self, offset: int) -> int:
+        return self._call(self._library.harness_read, offset)
+
+    def write_register(self, offset: int, value: int) -> None:
+        self._call(self._library.harness_write, offset, value)
+
+    def wait(self, cycles: int = WAIT_CYCLES) -> None:
+        self._call(self._library.harness_run, cycles)
+
+    def allocate(self, size: int) -> int:
+        if self._random is None:
+            self._memory = np.zeros(size, np.uint8)
+        else:
+            self._memory = self._random.integers(0, 256, size, np.uint8)
+        self._settings.bytes, self._settings.size = self._memory.ctypes.data, size
+        return self._settings.base
+
+    def _span(self, offset: int, size: int) -> np.ndarray:
+        if not 0 <= offset <= offset + size <= len(self._memory):
+            raise DeviceError(
+                f"{size} bytes at {offset} do not fit a region of {len(self._memory)} bytes"
+            )
+        return self._memory[offset : offset + size]
+
+    def read_memory(self, offset: int, size: int) -> bytes:
+        return self._span(offset, size).tobytes()
+
+    def write_memory(self, offset: int, data: bytes) -> None:
+        self._span(offset, len(data))[:] = np.frombuffer(data, np.uint8)
+
+    def misbehave(
+        self,
+        *,
+        paused: bool = False,
+        failing_read: int | None = None,
+        failing_write: int | None = None,
+    ) -> None:
+        """Make memory stop answering, or fail the beat at an offset. No arguments restore it."""
+        settings = self._settings
+        settings.paused = paused
+        settings.failing_read = NOWHERE if failing_read is None else settings.base + failing_read
+        settings.failing_write = NOWHERE if failing_write is None else settings.base + failing_write
+
+    def reset(self) -> None:
+        """Reset the bus and the core together. Memory keeps its contents, and registers do not."""
+        self._call(self._library.harness_reset)

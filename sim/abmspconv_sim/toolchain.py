@@ -1,0 +1,122 @@
+"""Finds or installs Verilator, and builds with it."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from abmspconv.errors import ToolError
+from abmspconv_hw.cache import cache_folder, cached, fingerprint
+from abmspconv_hw.verilog import LINT_WAIVERS
+
+MINIMUM_VERSION = "5.036"
+MODEL = "Vtop"
+Notify = Callable[[str], None]
+
+
+def announce(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _recent_enough(verilator: str) -> bool:
+    reply = subprocess.run([verilator, "--version"], capture_output=True, text=True).stdout
+    version = re.search(r"\d+\.\d+", reply)
+    return version is not None and float(version[0]) >= float(MINIMUM_VERSION)
+
+
+async def _install(prefix: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        [f"verilator>={MINIMUM_VERSION}"],
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, show_progress=False)
+
+
+def find_verilator(notify: Notify = announce) -> Path:
+    """The one on PATH if it is recent enough, or else conda-forge's, installed on first use."""
+    found = shutil.which("verilator")
+    if found and _recent_enough(found):
+        return Path(found)
+    # A conda prefix cannot be moved into place, so a marker says that it is complete.
+    prefix = cache_folder("verilator")
+    marker = prefix / "complete"
+    prefix.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not marker.exists():
+            notify(f"Installing Verilator from conda-forge into {prefix}, once")
+            try:
+                # A thread of its own works even where an event loop is running, as in a notebook.
+                with ThreadPoolExecutor(1) as pool:
+                    pool.submit(asyncio.run, _install(prefix)).result()
+            except Exception as error:  # rattler's exceptions share no base class
+                raise ToolError(
+                    f"Verilator {MINIMUM_VERSION} or later is not on PATH, and installing it "
+                    f"failed: {error}"
+                ) from None
+            marker.touch()
+    return prefix / "bin" / "verilator"
+
+
+def run_tool(verilator: Path, command: Sequence[str | Path], folder: Path) -> str:
+    """Run Verilator, or the make and compiler that go with it, and return what it printed."""
+    # Appended, because conda's folder also holds another Python.
+    environment = os.environ | {
+        "PATH": os.pathsep.join([*os.get_exec_path(), str(verilator.parent)])
+    }
+    # Those of an enclosing make, or of another Verilator, would mislead this one.
+    for name in ("MAKEFLAGS", "VERILATOR_ROOT"):
+        environment.pop(name, None)
+    name = Path(command[0]).name
+    try:
+        result = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True
+        )
+    except OSError as error:
+        raise ToolError(f"cannot run {name}: {error.strerror}") from None
+    if result.returncode:
+        raise ToolError(f"{name} failed:\n{(result.stderr or result.stdout)[:4000].strip()}")
+    return result.stdout
+
+
+def build(
+    verilog: str,
+    target: Path,
+    *,
+    sources: Sequence[Path],
+    options: Sequence[str],
+    optimisation: str,
+    notify: Notify = announce,
+) -> None:
+    """Verilate, compile with the C++ `sources` at the `optimisation` flags, and link `target`."""
+    verilator = find_verilator(notify)
+    # Verilator's makefiles cannot work in a folder whose path has a space, as a home's may.
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "design.v").write_text(verilog)
+        for source in sources:
+            shutil.copyfile(source, folder / source.name)
+        command = [verilator, "--cc", "--exe", "--Mdir", ".", "--prefix", MODEL, "-o", "product"]
+        command += ["--timescale", "1ns/1ps", "-Wno-fatal", *(f"-Wno-{w}" for w in LINT_WAIVERS)]
+        command += [*options, "design.v", *(s.name for s in sources if s.suffix == ".cpp")]
+        run_tool(verilator, command, folder)
+
+        # Verilator's own library takes longer to compile than a small design, and never changes.
+        key = fingerprint(run_tool(verilator, [verilator, "--version"], folder), verilator, options)
+        for library in (cache_folder("runtime") / key).glob("*.o"):
+            shutil.copyfile(library, folder / library.name)
+        jobs = f"-j{os.cpu_count() or 1}"
+        flags = [f"OPT_FAST={optimisation}", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1"]
+        run_tool(verilator, ["make", jobs, "-f", f"{MODEL}.mk", *flags], folder)
+        cached("runtime", key, lambda to: [shutil.copy(o, to) for o in folder.glob("verilated*.o")])
+        shutil.copy(folder / "product", target)

@@ -1,0 +1,1 @@
+"""Running models: sessions, their inputs and reports, and the driver under them."""
