@@ -1,0 +1,61 @@
+"""Giving every graph input a fixed shape."""
+
+from onnx import ModelProto, ValueInfoProto, helper
+
+from abmspconv.errors import InputError, ModelError
+from abmspconv.importer.reading import check_size
+from abmspconv.network import Value
+
+InputShapes = dict[str, tuple[int, ...]]
+
+
+def _declared(entry: ValueInfoProto) -> list[int | None]:
+    return [d.dim_value if d.dim_value > 0 else None for d in entry.type.tensor_type.shape.dim]
+
+
+def _shape(entry: ValueInfoProto, given: tuple[int, ...] | None, batch: int) -> tuple[int, ...]:
+    declared = _declared(entry)
+    text = "(" + ", ".join(str(size or "?") for size in declared) + ")"
+    if not entry.type.tensor_type.HasField("shape"):
+        declared, text = [None] * len(given or (0, 0)), "unknown"
+    if not declared:
+        raise ModelError(f"input '{entry.name}' is a scalar, and every input needs a batch axis")
+    if given is None:
+        if None in declared[1:]:
+            raise ModelError(
+                f"input '{entry.name}' has shape {text}: give its sizes with --input-shape "
+                "(input_shapes= in Python)"
+            )
+        return (declared[0] or batch, *(size or 0 for size in declared[1:]))
+    full = (declared[0] or batch, *given) if len(given) == len(declared) - 1 else given
+    if len(full) != len(declared) or any(
+        size < 1 or fixed not in (None, size) for size, fixed in zip(full, declared, strict=True)
+    ):
+        raise InputError(
+            f"input '{entry.name}' has shape {text}, which {tuple(given)} does not fit"
+        )
+    return (declared[0] or batch, *map(int, full[1:]))
+
+
+def fixed_inputs(model: ModelProto, input_shapes: InputShapes | None) -> list[Value]:
+    """The inputs that are not initializers. A symbolic batch is 1, unless another input fixes it."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    entries = [entry for entry in model.graph.input if entry.name not in constants]
+    if not entries:
+        raise ModelError("the model has no inputs")
+    given = input_shapes or {}
+    names = [entry.name for entry in entries]
+    if unknown := sorted(given.keys() - set(names)):
+        raise InputError(f"the model has no input '{unknown[0]}'; it has: {', '.join(names)}")
+    batches = {size for entry in entries for size in _declared(entry)[:1] if size}
+    if len(batches) > 1:
+        raise ModelError(f"the inputs' first axes must be one batch, but are {sorted(batches)}")
+    values = []
+    for entry in entries:
+        element = entry.type.tensor_type.elem_type
+        if element not in helper.get_all_tensor_dtypes():
+            raise ModelError(f"input '{entry.name}' is not a tensor")
+        shape = _shape(entry, given.get(entry.name), max(batches, default=1))
+        check_size(entry.name, shape)
+        values.append(Value(entry.name, shape, helper.tensor_dtype_to_np_dtype(element).name))
+    return values

@@ -1,0 +1,153 @@
+"""From a file to a checked `Graph` in one form: QDQ, constants folded, shapes known."""
+
+import heapq
+from collections import defaultdict
+
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, helper, inliner, numpy_helper, version_converter
+
+from abmspconv.errors import ModelError
+from abmspconv.importer.folding import infer_and_fold
+from abmspconv.importer.graph import Graph, Names, node_error, reads, tensor_type, writes
+from abmspconv.importer.inputs import InputShapes, fixed_inputs
+from abmspconv.importer.reading import ModelSource, TensorReader, read_model
+from abmspconv.network import Value
+
+OLDEST_OPSET = 7
+WORKING_OPSET = 13
+"""The first with per-channel quantisation. Older models are converted to it."""
+_INLINE_ELEMENTS = 64
+"""Constants up to this size may be shapes or axes, which the version converter has to see."""
+
+
+def graph_inputs(model: ModelSource, input_shapes: InputShapes | None = None) -> list[Value]:
+    """The inputs that the imported network will have."""
+    return fixed_inputs(read_model(model), input_shapes)
+
+
+def load_model(model: ModelSource, input_shapes: InputShapes | None = None) -> ModelProto:
+    """A checked, self-contained model of opset 13 or later, with fixed shapes.
+
+    Constants are folded, nodes have unique names, and QOperator nodes are spelt as QDQ.
+    """
+    return load_graph(model, input_shapes).to_model()
+
+
+def load_graph(source: ModelSource, input_shapes: InputShapes | None = None) -> Graph:
+    model = read_model(source)
+    inputs = fixed_inputs(model, input_shapes)
+    if model.graph.sparse_initializer:
+        raise ModelError("the model has sparse initializers: export it with dense ones")
+    reader = TensorReader(source)
+    constants = {tensor.name: reader.read(tensor) for tensor in model.graph.initializer}
+    skeleton = _skeleton(model, inputs, constants, reader)
+    for tensor in skeleton.graph.initializer:
+        constants[tensor.name] = reader.read(tensor)
+
+    nodes = list(skeleton.graph.node)
+    known = [*constants, *(value.name for value in inputs)]
+    graph = Graph(
+        nodes=nodes,
+        inputs=[value.name for value in inputs],
+        outputs=[entry.name for entry in model.graph.output],
+        opsets={entry.domain: entry.version for entry in skeleton.opset_import},
+        names=Names([*known, *(name for node in nodes for name in node.output)]),
+        types={value.name: tensor_type(value.dtype, value.shape) for value in inputs},
+    )
+    for name, array in constants.items():
+        graph.set_constant(name, array)
+    infer_and_fold(graph)
+    return graph
+
+
+def _skeleton(
+    model: ModelProto, inputs: list[Value], constants: dict[str, np.ndarray], reader: TensorReader
+) -> ModelProto:
+    """The nodes without the weights: named, ordered, inlined and of a working opset."""
+    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    version = opsets.setdefault("", WORKING_OPSET)
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= version <= newest:
+        raise ModelError(f"the model has opset {version}; {OLDEST_OPSET} to {newest} can be read")
+    skeleton = ModelProto(
+        ir_version=onnx.IR_VERSION,
+        opset_import=[helper.make_opsetid(*item) for item in opsets.items()],
+        functions=model.functions,
+    )
+    body = skeleton.graph
+    known = {*constants, *(value.name for value in inputs)}
+    body.node.extend(_ordered(model, known))
+    for node in body.node:
+        node.domain = _domain(node.domain)
+        for entry in node.attribute:
+            if entry.t.external_data:
+                entry.t.CopyFrom(numpy_helper.from_array(reader.read(entry.t)))
+    if model.functions or version < WORKING_OPSET:
+        body.output.extend(helper.make_empty_tensor_value_info(v.name) for v in model.graph.output)
+        for value in inputs:
+            body.input.add(name=value.name, type=tensor_type(value.dtype, value.shape))
+        for name, array in constants.items():
+            if array.size <= _INLINE_ELEMENTS:
+                body.initializer.append(numpy_helper.from_array(array, name))
+            else:
+                body.input.add(name=name, type=tensor_type(array.dtype, array.shape))
+        skeleton = _converted(skeleton, version)
+    names = Names()
+    # Named nodes go first, so that a generated name never displaces the model's own.
+    for node in sorted(skeleton.graph.node, key=lambda node: not node.name):
+        node.name = names.fresh(node.name or node.op_type)
+    return skeleton
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _converted(skeleton: ModelProto, version: int) -> ModelProto:
+    try:
+        if skeleton.functions:
+            skeleton = inliner.inline_local_functions(skeleton)
+        if version < WORKING_OPSET:
+            skeleton = version_converter.convert_version(skeleton, WORKING_OPSET)
+    except (
+        RuntimeError,
+        version_converter.ConvertError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        raise ModelError(f"cannot convert the model from opset {version}: {error}") from None
+    return skeleton
+
+
+def _ordered(model: ModelProto, known: set[str]) -> list[NodeProto]:
+    """The nodes in dependency order, and otherwise in the file's."""
+    nodes = list(model.graph.node)
+    defined = set(known)
+    for node in nodes:
+        for name in writes(node):
+            if name in defined:
+                raise node_error(node, f"its output '{name}' is defined twice")
+            defined.add(name)
+    for entry in model.graph.output:
+        if entry.name not in defined:
+            raise ModelError(f"no node makes the model's output '{entry.name}'")
+    readers, waits = defaultdict(list), [0] * len(nodes)
+    for index, node in enumerate(nodes):
+        for name in reads(node):
+            if name not in defined:
+                raise node_error(node, f"nothing makes its input '{name}'")
+            if name not in known:
+                readers[name].append(index)
+                waits[index] += 1
+    ready = [index for index, count in enumerate(waits) if not count]
+    ordered = []
+    while ready:
+        ordered.append(nodes[heapq.heappop(ready)])
+        for index in (index for name in writes(ordered[-1]) for index in readers[name]):
+            waits[index] -= 1
+            if not waits[index]:
+                heapq.heappush(ready, index)
+    if any(waits):
+        raise node_error(nodes[np.flatnonzero(waits)[0]], "it depends on a cycle in the graph")
+    return ordered
