@@ -1,12 +1,20 @@
 """Build products kept in the user's cache folder."""
 
 import hashlib
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
+
+Notify = Callable[[str], None]
+"""Told of each slow step, such as a build that is not in the cache."""
+
+
+def announce(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def cache_folder(kind: str) -> Path:

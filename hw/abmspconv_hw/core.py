@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import ClockDomain, DomainRenamer, Module, Signal
+from amaranth import ClockDomain, ClockSignal, DomainRenamer, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -67,11 +67,10 @@ class Core(wiring.Component):
         m.submodules.log = log = CounterLog(arch)
 
         # A domain of its own gives the accelerator one registered reset, with no gate after it.
-        m.domains.sync = shell = ClockDomain(local=True)
-        m.domains.work = work = ClockDomain(local=True)
-        for domain, reset in ((shell, ~self.aresetn), (work, run.reset)):
-            assert domain.rst is not None
-            m.d.comb += [domain.clk.eq(self.aclk), domain.rst.eq(reset)]
+        m.domains.sync = ClockDomain(local=True)
+        m.domains.work = ClockDomain(local=True)
+        for domain, reset in (("sync", ~self.aresetn), ("work", run.reset)):
+            m.d.comb += [ClockSignal(domain).eq(self.aclk), ResetSignal(domain).eq(reset)]
 
         wiring.connect(m, wiring.flipped(self.s_axil), registers.bus)
         for master in (reader, writer):

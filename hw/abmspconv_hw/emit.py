@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from amaranth import Const, Value
-from amaranth.back import rtlil
+from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
 
@@ -30,7 +30,7 @@ def emit(component: wiring.Component, module: str) -> str:
         # An always-ready stream has a constant in place of a port.
         if not isinstance(value, Const)
     ]
-    design = rtlil.convert(component, module, ports=directed, emit_src=False)  # pyright: ignore
+    design = rtlil.convert(component, module, ports=directed, emit_src=False)
     # Initialisers would be most of the file, and nothing reads a word before writing it.
     design = MEMORY_INITIALISER.sub("", design)
     removals = " ".join(f"-remove {name}" for name in INTERNAL_ATTRIBUTES)

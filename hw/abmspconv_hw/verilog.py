@@ -37,14 +37,17 @@ def generate(design: "Component | Architecture", module: str = DEFAULT_MODULE) -
         # Importing Amaranth takes longer than the whole of a cached call.
         from abmspconv_hw.emit import emit
 
-        return emit(design, module)
+        waivers = "".join(f"// verilator lint_off {name}\n" for name in LINT_WAIVERS)
+        text = emit(design, module)
+        return f"// verilator lint_save\n{waivers}{text}// verilator lint_restore\n"
 
     def build(folder: Path) -> None:
         from abmspconv_hw.core import Core
 
         settings = ", ".join(f"{name} {value}" for name, value in design.parameters.items())
-        text = f"// ABM-SpConv core: {settings}\n{generate(Core(design), module)}"
-        (folder / "core.v").write_text(text)
+        (folder / "core.v").write_text(
+            f"// ABM-SpConv core: {settings}\n{generate(Core(design), module)}"
+        )
 
     sources = [
         path.read_bytes()
@@ -53,6 +56,13 @@ def generate(design: "Component | Architecture", module: str = DEFAULT_MODULE) -
     ]
     key = fingerprint(design.parameters, module, metadata.version("amaranth"), *sources)
     return (cached("verilog", key, build) / "core.v").read_text()
+
+
+def declared_ports(verilog: str, module: str) -> list[tuple[str, str, int]]:
+    """The name, direction and width of each port of a module that `generate` wrote."""
+    body = verilog[verilog.index(f"module {module}(") :].partition("endmodule")[0]
+    declarations = re.findall(r"^ *(input|output) (?:signed )?(?:\[(\d+):0\] )?(\w+);", body, re.M)
+    return [(name, direction, int(top or 0) + 1) for direction, top, name in declarations]
 
 
 def constraints_folder() -> Path:

@@ -6,7 +6,7 @@ import sys
 from ctypes import c_char_p, c_uint32, c_void_p
 from pathlib import Path
 
-from abmspconv_hw.cache import cached, fingerprint
+from abmspconv_hw.cache import Notify, cached, fingerprint
 from abmspconv_sim import toolchain
 
 SOURCES = [Path(__file__).with_name(name) for name in ("harness.cpp", "memory_model.h")]
@@ -32,7 +32,7 @@ FUNCTIONS = {
 }
 
 
-def load_library(verilog: str, *, trace: bool, notify: toolchain.Notify) -> ctypes.CDLL:
+def load_library(verilog: str, *, trace: bool, notify: Notify) -> ctypes.CDLL:
     """Tracing slows a model even when it is off, so it has a build of its own."""
     options = [*OPTIONS, "--trace"] if trace else OPTIONS
 

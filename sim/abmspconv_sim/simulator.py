@@ -10,9 +10,9 @@ import numpy as np
 
 from abmspconv.errors import DeviceError, ToolError
 from abmspconv.spec.architecture import Architecture
+from abmspconv_hw.cache import Notify, announce
 from abmspconv_hw.verilog import generate
 from abmspconv_sim.library import load_library
-from abmspconv_sim.toolchain import Notify, announce
 
 LATENCY_CYCLES = 40
 DEFAULT_BASE = 0x4000_0000

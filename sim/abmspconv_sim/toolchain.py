@@ -5,25 +5,18 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
 
 from abmspconv.errors import ToolError
-from abmspconv_hw.cache import cache_folder, cached, fingerprint
-from abmspconv_hw.verilog import LINT_WAIVERS
+from abmspconv_hw.cache import Notify, announce, cache_folder, cached, fingerprint
 
 MINIMUM_VERSION = "5.036"
 MODEL = "Vtop"
-Notify = Callable[[str], None]
-
-
-def announce(message: str) -> None:
-    print(message, file=sys.stderr)
 
 
 def _recent_enough(verilator: str) -> bool:
@@ -107,7 +100,7 @@ def build(
         for source in sources:
             shutil.copyfile(source, folder / source.name)
         command = [verilator, "--cc", "--exe", "--Mdir", ".", "--prefix", MODEL, "-o", "product"]
-        command += ["--timescale", "1ns/1ps", "-Wno-fatal", *(f"-Wno-{w}" for w in LINT_WAIVERS)]
+        command += ["--timescale", "1ns/1ps", "-Wno-fatal"]
         command += [*options, "design.v", *(s.name for s in sources if s.suffix == ".cpp")]
         run_tool(verilator, command, folder)
 

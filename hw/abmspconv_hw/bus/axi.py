@@ -1,5 +1,7 @@
 """The AXI4 and AXI4-Lite signals, from a master's side."""
 
+from typing import Any
+
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -70,7 +72,7 @@ AXI4_LITE = wiring.Signature(
 )
 
 
-def select(port: object, signature: wiring.Signature, prefix: str = "") -> wiring.PureInterface:
+def select(port: object, signature: Any, prefix: str = "") -> Any:
     """The signals of `port` that `signature` names after `prefix`, as an interface to connect."""
     view = signature.create()
     for name in signature.members:

@@ -1,0 +1,135 @@
+"""Area from Yosys, and the clock from nextpnr after routing."""
+
+import json
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from abmspconv.errors import ArchitectureError
+from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.devices import Part, find_part
+from abmspconv_hw import cells, pinless, yowasp
+from abmspconv_hw.cache import Notify, announce, cache_folder, fingerprint
+from abmspconv_hw.verilog import DEFAULT_MODULE, generate
+
+DEFAULT_SEED = 1
+"""The placer's seed for the published clocks."""
+MAX_SEED = (1 << 31) - 1
+TARGET_MHZ = 150
+NEXTPNR_OPTIONS = ("--package", "CABGA381", "--speed", "8", "--freq", str(TARGET_MHZ))
+
+# The counts are written last, so their file marks a finished synthesis.
+SCRIPTS = {
+    "xc7": f"""
+        read_verilog design.v
+        synth_xilinx -family xc7 -top {DEFAULT_MODULE} -flatten -noiopad -noclkbuf
+        tee -q -o counts.json stat -json
+    """,
+    "ecp5": f"""
+        read_verilog design.v pinless.v
+        setattr -mod -set keep_hierarchy 1 {DEFAULT_MODULE}
+        synth_ecp5 -top {pinless.TOP} -nowidelut -run :check
+        hierarchy -check
+        blackbox =A:whitebox
+        write_json netlist.json
+        tee -q -o counts.json stat -json
+    """,
+}
+
+
+class Resources(msgspec.Struct, frozen=True, kw_only=True):
+    luts: int  # with those that carry chains and LUT RAM occupy
+    flip_flops: int
+    multipliers: int
+    brams: int  # 18-kbit blocks
+    fmax_mhz: float | None = None
+    seed: int | None = None
+
+
+def synthesise(
+    architecture: Architecture,
+    *,
+    route: bool = False,
+    seed: int | None = None,
+    notify: Notify = announce,
+) -> Resources:
+    """Count the core's resources on its device, and with `route` find its clock.
+
+    Netlists, logs and nextpnr's report stay in the folder that `notify` is told of, and are
+    reused while the Verilog, the options and the tools are the same.
+    """
+    _check(architecture.device, route, seed)
+    verilog = generate(architecture)
+    return synthesise_verilog(verilog, architecture.device, route=route, seed=seed, notify=notify)
+
+
+def synthesise_verilog(
+    verilog: str,
+    device: str,
+    *,
+    route: bool = False,
+    seed: int | None = None,
+    notify: Notify = announce,
+) -> Resources:
+    """The same for `generate(component)`, so that one block can be tuned on its own."""
+    part = _check(device, route, seed)
+    inputs = {
+        "design.v": verilog,
+        "pinless.v": pinless.wrap(verilog, DEFAULT_MODULE),
+        "synthesis.ys": SCRIPTS[part.family],
+    }
+    key = fingerprint(yowasp.version("yosys"), *(text.encode() for text in inputs.values()))
+    folder = cache_folder("synthesis") / f"{part.family}-{key}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "yosys.lock"):
+        report = _finished(folder / "counts.json")
+        notify(f"{'Reusing the synthesis' if report else 'Synthesising'} in {folder}")
+        if report is None:
+            for name, text in inputs.items():
+                (folder / name).write_text(text)
+            yowasp.run("yosys", ["synthesis.ys"], folder / "yosys.log", notify)
+            report = json.loads((folder / "counts.json").read_text())
+    counts = cells.count(part.family, report["modules"][f"\\{DEFAULT_MODULE}"]["num_cells_by_type"])
+    if not route:
+        return Resources(**counts)
+
+    if excess := [
+        f"{used} {resource} of {getattr(part, resource)}"
+        for resource, used in counts.items()
+        if used > getattr(part, resource)
+    ]:
+        raise ArchitectureError(f"the core does not fit the {device}: it needs {', '.join(excess)}")
+    seed = DEFAULT_SEED if seed is None else seed
+    return Resources(**counts, fmax_mhz=_route(folder, part, seed, notify), seed=seed)
+
+
+def _check(device: str, route: bool, seed: int | None) -> Part:
+    part = find_part(device)
+    if route and part.nextpnr_option is None:
+        raise ArchitectureError(f"{device} can be counted but not routed: only ECP5 devices can")
+    if seed is not None and not 0 <= seed <= MAX_SEED:
+        raise ArchitectureError(f"the seed is {seed}, but must be from 0 to {MAX_SEED}")
+    return part
+
+
+def _finished(report: Path) -> dict | None:
+    """A tool's JSON report, unless the tool has not run or was stopped part of the way."""
+    try:
+        return json.loads(report.read_text())
+    except (FileNotFoundError, json.JSONDecodeError):
+        return None
+
+
+def _route(folder: Path, part: Part, seed: int, notify: Notify) -> float:
+    options = [str(part.nextpnr_option), *NEXTPNR_OPTIONS, "--seed", str(seed)]
+    name = f"route-seed{seed}-{fingerprint(yowasp.version('nextpnr_ecp5'), options)[:8]}"
+    log, result = folder / f"{name}.log", folder / f"{name}.json"
+    with FileLock(folder / f"{name}.lock"):
+        report = _finished(result)
+        notify(f"{'Reusing the route' if report else 'Routing, which can take an hour,'} in {log}")
+        if report is None:
+            options += ["--json", "netlist.json", "--report", result.name, "--timing-allow-fail"]
+            yowasp.run("nextpnr_ecp5", options, log, notify)
+            report = json.loads(result.read_text())
+    return round(min(clock["achieved"] for clock in report["fmax"].values()), 2)

@@ -1,0 +1,1 @@
+"""cocotb benches on the emitted Verilog: one runner, and the models that benches share."""

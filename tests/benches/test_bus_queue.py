@@ -1,0 +1,44 @@
+import random
+
+import cocotb
+import pytest
+from cocotb.triggers import ClockCycles
+
+from abmspconv.errors import ToolError
+from abmspconv_hw.bus.queue import Queue
+from abmspconv_sim.bench.runner import bench_parameters, run_bench
+from abmspconv_sim.bench.streams import Sink, Source, start
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+@cocotb.parametrize(gaps=[0, 0.5], stalls=[0, 0.7])
+async def keeps_order(dut, gaps, stalls):
+    source, sink = Source(dut, "i", gaps=gaps), Sink(dut, "o", stalls=stalls)
+    await start(dut)
+    payloads = [random.getrandbits(12) for _ in range(300)]
+    source.send(payloads)
+    if not gaps and not stalls:
+        await ClockCycles(dut.clk, 305)
+        assert len(sink.received) == 300
+    assert await sink.take(300) == payloads
+
+
+@cocotb.test()
+async def holds_its_depth(dut):
+    await start(dut, i_valid=1, o_ready=0)
+    taken = 0
+    for _ in range(50):
+        await ClockCycles(dut.clk, 1)
+        taken += int(dut.i_ready.value)
+    assert taken == bench_parameters(int)
+
+
+@pytest.mark.parametrize("depth", [16, 32])
+def test_queue(depth):
+    run_bench(Queue(12, depth=depth), __file__, parameters=depth)
+
+
+@pytest.mark.parametrize(("tests", "message"), [("depth", "1 of 1"), ("absent", "no cocotb test")])
+def test_the_runner_reports_a_failed_or_empty_bench(tests, message):
+    with pytest.raises(ToolError, match=message):
+        run_bench(Queue(12, depth=16), __file__, parameters=17, tests=tests)

@@ -1,0 +1,94 @@
+import re
+import subprocess
+
+import pytest
+
+import stand_in
+from abmspconv.errors import ArchitectureError, ToolError
+from abmspconv.spec.architecture import PRESETS
+from abmspconv.spec.registers import COUNTERS, STATUS, Fault, Register
+from abmspconv_hw import cache
+from abmspconv_hw.register_docs import c_header, register_reference
+from abmspconv_hw.verilog import declared_ports, generate, write_core
+from abmspconv_sim.toolchain import find_verilator, run_tool
+
+ARCH = PRESETS["small"]
+
+
+def test_the_written_core_is_complete_and_passes_lint(tmp_path):
+    paths = write_core(ARCH, tmp_path / "new" / "folder", "cnn0")
+    assert sorted(paths) == sorted((tmp_path / "new" / "folder").iterdir())
+    assert {path.suffix for path in paths} == {".v", ".h", ".md", ".xdc", ".sdc", ".lpf"}
+    text = paths[0].read_text()
+    assert ".py" not in text
+    assert all(re.match(r"\\?cnn0\b", name) for name in re.findall(r"^module (\S+)", text, re.M))
+    verilator = find_verilator()
+    run_tool(verilator, [verilator, "--lint-only", paths[0]], tmp_path)
+
+
+def test_ports_have_the_names_that_vendor_tools_recognise():
+    ports = declared_ports(stand_in.verilog(stand_in.architecture(64)), "abmspconv")
+    assert all(re.fullmatch(r"aclk|aresetn|irq|(m_axi|s_axil)_[a-z]+", name) for name, *_ in ports)
+    assert {("m_axi_wdata", "output", 512), ("s_axil_rready", "input", 1)} <= set(ports)
+
+
+def test_memories_keep_their_attributes_and_lose_their_initialisers():
+    text = stand_in.verilog(ARCH)
+    assert "no_rw_check" in text
+    assert "initial" not in text
+
+
+@pytest.mark.parametrize("name", ["", "9lives", "a b", "../a", "a;b", "a\n", "wire", "é", "a" * 65])
+def test_a_bad_module_name_writes_nothing(tmp_path, name):
+    with pytest.raises(ArchitectureError, match="cannot name a module"):
+        write_core(ARCH, tmp_path / "out", name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_in_place_of_the_folder_is_named(tmp_path):
+    (tmp_path / "taken").touch()
+    with pytest.raises(ToolError, match="taken"):
+        write_core(ARCH, tmp_path / "taken", "cnn0")
+
+
+def test_two_cores_coexist():
+    first, second = (
+        set(re.findall(r"^module (\S+)", generate(stand_in.core(ARCH), name), re.M))
+        for name in ("left", "right")
+    )
+    assert len(first) > 5
+    assert first.isdisjoint(second)
+
+
+def test_the_c_header_compiles_to_the_specification(tmp_path):
+    expected = {
+        "REG_STATUS": Register.STATUS.value,
+        "REG_BEATS_READ": COUNTERS["beats_read"],
+        "STATUS_ERROR": STATUS.pack(error=15),
+        "FAULT_ABORTED": Fault.ABORTED.value,
+        "SVEC": ARCH.svec,
+    }
+    checks = "".join(f'static_assert(NET_{k} == {v}, "");\n' for k, v in expected.items())
+    source = tmp_path / "check.c"
+    source.write_text(f"#include <assert.h>\n{c_header(ARCH, 'net')}{checks}")
+    verilator = find_verilator()
+    compiler = next(verilator.parent.glob("*-gcc"), "cc")
+    subprocess.run([compiler, "-std=c11", "-Werror", "-fsyntax-only", source], check=True)
+
+
+def test_the_reference_lists_every_register_and_fault():
+    text = register_reference(ARCH, "net")
+    assert all(f"| {member.name} |" in text for member in (*Register, *Fault))
+
+
+def test_a_failed_build_leaves_nothing_in_the_cache(tmp_path, monkeypatch):
+    def fail(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cache, "cache_folder", lambda kind: tmp_path / kind)
+    with pytest.raises(KeyboardInterrupt):
+        cache.cached("kind", "key", fail)
+    folder = cache.cached("kind", "key", lambda folder: (folder / "whole").touch())
+    assert [path.name for path in cache.cached("kind", "key", fail).iterdir()] == ["whole"]
+    assert [path for path in folder.parent.iterdir() if path.is_dir()] == [folder]
