@@ -41,8 +41,13 @@ def find_verilator(notify: Notify = announce) -> Path:
     found = shutil.which("verilator")
     if found and _recent_enough(found):
         return Path(found)
-    # A conda prefix cannot be moved into place, so a marker says that it is complete.
     prefix = cache_folder("verilator")
+    if " " in str(prefix):
+        raise ToolError(
+            f"Verilator cannot run from {prefix}, whose path has a space: set XDG_CACHE_HOME to "
+            f"another folder, or put Verilator {MINIMUM_VERSION} or later on PATH"
+        )
+    # A conda prefix cannot be moved into place, so a marker says that it is complete.
     marker = prefix / "complete"
     prefix.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):

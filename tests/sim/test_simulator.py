@@ -94,3 +94,10 @@ def test_an_old_verilator_is_passed_over(tmp_path, monkeypatch, version, accepte
     else:
         with pytest.raises(ToolError, match=r"5\.036 or later.*no network"):
             toolchain.find_verilator()
+
+
+def test_a_cache_path_that_verilator_cannot_use_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(toolchain, "cache_folder", lambda kind: tmp_path / "my home" / kind)
+    with pytest.raises(ToolError, match=r"my home.*space"):
+        toolchain.find_verilator()
