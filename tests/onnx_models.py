@@ -20,7 +20,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from abmspconv.golden import run_step
-from abmspconv.network import HostStep
+from abmspconv.importer import import_model
+from abmspconv.network import CoreStep, HostStep
 
 ROOT = Path(__file__).parents[1]
 DEMO_MODEL = ROOT / "examples/fashion_mnist/model.onnx"
@@ -268,3 +269,83 @@ class Builder:
 
     def concat(self, *parts, axis=1, **options):
         return self.op("Concat", *parts, axis=axis, **options)
+
+
+def random_layer(seed):
+    """A model of one random convolution or pool, over every attribute that the core supports."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    b = Builder(seed, dtype=pick("int8", "uint8"), opset=pick(19, 21, 22))
+    kind, axes = pick("Conv", "Conv", "MaxPool", "AveragePool"), pick(1, 2, 2, 2)
+    kernel, strides = rng.integers(1, 6, axes), rng.integers(1, 6, axes)
+    dilations = pick(np.ones(axes, int), rng.integers(1, 4, axes))
+    sizes = (kernel - 1) * dilations + rng.integers(1, 14, axes)
+    options = {"strides": strides.tolist(), "dilations": dilations.tolist()}
+    options["activation"] = pick(None, "Relu", "Relu6")
+    if dilations.max() == 1 and (strides <= kernel).all() and pick(True, False):
+        options["auto_pad"] = pick("SAME_UPPER", "SAME_LOWER", "VALID")
+    else:
+        most = np.tile(kernel + 2 * (kind == "Conv"), 2)
+        options["pads"] = rng.integers(0, most).tolist()
+        if kind != "Conv":
+            options["ceil_mode"] = pick(0, 1)
+    groups, depth = pick((1, 1), (1, 7), (2, 3), (5, 1))
+    x = b.input((groups * depth, *sizes.tolist()), scale=pick(1 / 128, 1 / 200))
+    if kind == "Conv":
+        options |= {"weight_dtype": pick("int8", "uint8"), "per_channel": pick(True, False)}
+        filters = groups * pick(1, 2, 5)
+        return b.model(b.conv(x, filters, kernel.tolist(), group=groups, **options))
+    if kind == "MaxPool":
+        return b.model(b.max_pool(x, kernel.tolist(), like=pick(x, None), **options))
+    return b.model(b.average_pool(x, kernel.tolist(), count_include_pad=pick(0, 1), **options))
+
+
+def step_errors(model, network, feeds):
+    """By target name, each layer's distance from ONNX Runtime when given ONNX Runtime's inputs."""
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(model if isinstance(model, onnx.ModelProto) else onnx.load(model))
+    made = {name for node in exposed.graph.node for name in node.output}
+    targets = {layer.target.name for layer in network.layers()} & made
+    extra = targets - {entry.name for entry in exposed.graph.output}
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(extra))
+    tensors = {name: array[: network.sample_images] for name, array in feeds.items()}
+    expected, errors = reference(exposed, tensors), {}
+    for step in network.steps:
+        if isinstance(step, HostStep):
+            tensors |= _run(_session(step.model), tensors)
+            continue
+        last = {layer.target.name: layer for layer in step.layers}
+        for layer in step.layers:
+            target = layer.target
+            maps = {
+                v.name: tensors[v.name].reshape(-1, *v.map_shape)
+                for v in (*layer.sources, target)
+                if v.name in tensors
+            }
+            result = run_step(CoreStep([layer], layer.sources, [target]), maps)[target.name]
+            tensors[target.name] = result.reshape(target.shape)
+            if target.name in targets and last[target.name] is layer:
+                errors[target.name] = abs(tensors[target.name].astype(int) - expected[target.name])
+                tensors[target.name] = expected[target.name]
+    return errors
+
+
+def assert_agrees(model, *, host=(), equal=0.98, images=3, **options):
+    """Import a model, and hold it to one step of ONNX Runtime, with only `host` operators left."""
+    network = import_model(model, **options)
+    assert [node.operator for node in network.host_nodes] == list(host), network.host_nodes
+    feeds = random_feeds(model, images * network.sample_images)
+    results, expected = run_golden(network, feeds), reference(model, feeds)
+    assert list(results) == list(expected)
+    for name, wanted in expected.items():
+        assert (results[name].dtype, results[name].shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(results[name], wanted, atol=np.ptp(wanted) / 100)
+            continue
+        errors = np.abs(results[name].astype(int) - wanted)
+        assert errors.max() <= 1
+        assert np.count_nonzero(errors) <= np.ceil((1 - equal) * errors.size)
+    return network

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import ModelProto
+from onnx import ModelProto, numpy_helper
 
 from abmspconv.errors import InputError, ModelError
 from abmspconv.importer.evaluation import open_session, refusal
-from abmspconv.importer.graph import CONVERSIONS, Graph
+from abmspconv.importer.graph import CONVERSIONS, Graph, Names, attribute, optional_input, reads
 from abmspconv.importer.inputs import fixed_inputs
 from abmspconv.importer.lowering import CORE_OPERATORS
 from abmspconv.network import Value
@@ -79,6 +79,32 @@ def _quiet() -> Iterator[None]:
         root.removeHandler(handler)
 
 
+def _simplified(model: ModelProto, path: Path) -> ModelProto:
+    """With BatchNormalization and biases folded into their layers, which saves a rounding each."""
+    # A MatMul over several positions would become a Gemm that mixes them with the batch.
+    products = {node.output[0] for node in model.graph.node if node.op_type == "MatMul"}
+    shapes = (v.type.tensor_type.shape for v in model.graph.value_info if v.name in products)
+    mixes = any(len(shape.dim) > 2 for shape in shapes)
+    open_session(model, path, ["MatMulAddFusion"] if mixes else [])
+    model = onnx.load(path)
+    # The quantiser fails on a Gemm's bias unless it is a vector with an entry for each filter.
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    names = Names([*tensors, *(name for node in model.graph.node for name in node.output)])
+    for node in model.graph.node:
+        if node.op_type == "Gemm" and {node.input[1], optional_input(node, 2)} <= tensors.keys():
+            filters = tensors[node.input[1]].dims[0 if attribute(node, "transB") else 1]
+            bias = numpy_helper.to_array(tensors[node.input[2]])
+            if bias.shape in ((), (1,), (1, 1), (1, filters)):
+                node.input[2] = names.fresh(node.input[2])
+                vector = np.broadcast_to(bias.ravel(), filters)
+                model.graph.initializer.append(numpy_helper.from_array(vector, node.input[2]))
+    used = {name for node in model.graph.node for name in reads(node)}
+    used.update(entry.name for entry in model.graph.output)
+    for name in tensors.keys() - used:
+        model.graph.initializer.remove(tensors[name])
+    return model
+
+
 def quantise(model: ModelProto, calibration: dict[str, np.ndarray]) -> ModelProto:
     """A float model from `load_model` as int8 QDQ, with a weight scale for each filter.
 
@@ -91,11 +117,9 @@ def quantise(model: ModelProto, calibration: dict[str, np.ndarray]) -> ModelProt
     if any(t.data_type in (t.FLOAT16, t.BFLOAT16, t.DOUBLE) for t in model.graph.initializer):
         raise ModelError("only float32 models can be quantised: export this one in float32")
     with tempfile.TemporaryDirectory() as folder, _quiet(), refusal("the float model"):
-        simplified, quantised = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        # This folds BatchNormalization and biases into the weights, which saves a rounding each.
-        open_session(model, simplified)
+        quantised = Path(folder, "int8.onnx")
         quantization.quantize_static(
-            simplified,
+            _simplified(model, Path(folder, "float.onnx")),
             quantised,
             samples,  # type: ignore[arg-type]
             quant_format=quantization.QuantFormat.QDQ,

@@ -1,6 +1,6 @@
 """ONNX Runtime, for folding constants and for operators that ONNX itself does not define."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,10 @@ def refusal(subject: str) -> Iterator[None]:
         raise ModelError(f"ONNX Runtime cannot run {subject}: {error}") from None
 
 
-def open_session(model: ModelProto, simplified: Path | None = None) -> Any:
-    """A quiet one-thread session. With `simplified`, it saves the model there after basic fusions."""
+def open_session(
+    model: ModelProto, simplified: Path | None = None, skipped: Sequence[str] = ()
+) -> Any:
+    """A quiet session. With `simplified`, it saves the model there after basic fusions."""
     # Most quantised models never need it, and it is slow to import.
     import onnxruntime
 
@@ -35,5 +37,9 @@ def open_session(model: ModelProto, simplified: Path | None = None) -> Any:
         options.graph_optimization_level = levels.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(simplified)
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        model.SerializeToString(),
+        options,
+        providers=["CPUExecutionProvider"],
+        disabled_optimizers=list(skipped),
+        enable_fallback=False,
     )

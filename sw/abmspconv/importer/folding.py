@@ -156,9 +156,10 @@ def _fold_directly(graph: Graph, node: NodeProto) -> bool:
     elif kind in ("Shape", "Size") and (shape := graph.static_shape(node.input[0])) is not None:
         sizes = np.array(shape[attribute(node, "start") : attribute(node, "end")], np.int64)
         result = sizes if kind == "Shape" else np.asarray(sizes.prod())
-    elif kind in REARRANGEMENTS and node.input[0] in graph.constants:
-        if graph.static_shape(node.output[0]) is not None:
-            result = _rearranged(graph, node, graph.constants[node.input[0]])
+    elif kind in REARRANGEMENTS and all(name in graph.constants for name in reads(node)):
+        if graph.static_shape(node.output[0]) is None:
+            return False
+        result = _rearranged(graph, node, graph.constants[node.input[0]])
     if result is not None:
         graph.set_constant(node.output[0], result)
     return result is not None

@@ -38,7 +38,7 @@ def _shape(entry: ValueInfoProto, given: tuple[int, ...] | None, batch: int) -> 
 
 
 def fixed_inputs(model: ModelProto, input_shapes: InputShapes | None) -> list[Value]:
-    """The inputs that are not initializers. A symbolic batch is 1, unless another input fixes it."""
+    """The inputs that are not initializers. A symbolic batch is 1, unless another fixes it."""
     constants = {tensor.name for tensor in model.graph.initializer}
     entries = [entry for entry in model.graph.input if entry.name not in constants]
     if not entries:

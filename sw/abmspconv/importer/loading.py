@@ -15,8 +15,8 @@ from abmspconv.importer.reading import ModelSource, TensorReader, read_model
 from abmspconv.network import Value
 
 OLDEST_OPSET = 7
-WORKING_OPSET = 13
-"""The first with per-channel quantisation. Older models are converted to it."""
+WORKING_OPSETS = (13, 27)
+"""From the first with per-channel quantisation to the last that ONNX Runtime has kernels for."""
 _INLINE_ELEMENTS = 64
 """Constants up to this size may be shapes or axes, which the version converter has to see."""
 
@@ -27,7 +27,7 @@ def graph_inputs(model: ModelSource, input_shapes: InputShapes | None = None) ->
 
 
 def load_model(model: ModelSource, input_shapes: InputShapes | None = None) -> ModelProto:
-    """A checked, self-contained model of opset 13 or later, with fixed shapes.
+    """A checked, self-contained model of opset 13 to 27, with fixed shapes.
 
     Constants are folded, nodes have unique names, and QOperator nodes are spelt as QDQ.
     """
@@ -66,7 +66,8 @@ def _skeleton(
 ) -> ModelProto:
     """The nodes without the weights: named, ordered, inlined and of a working opset."""
     opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
-    version = opsets.setdefault("", WORKING_OPSET)
+    version = opsets.setdefault("", WORKING_OPSETS[0])
+    working = int(np.clip(version, *WORKING_OPSETS))
     newest = onnx.defs.onnx_opset_version()
     if not OLDEST_OPSET <= version <= newest:
         raise ModelError(f"the model has opset {version}; {OLDEST_OPSET} to {newest} can be read")
@@ -83,7 +84,7 @@ def _skeleton(
         for entry in node.attribute:
             if entry.t.external_data:
                 entry.t.CopyFrom(numpy_helper.from_array(reader.read(entry.t)))
-    if model.functions or version < WORKING_OPSET:
+    if model.functions or version != working:
         body.output.extend(helper.make_empty_tensor_value_info(v.name) for v in model.graph.output)
         for value in inputs:
             body.input.add(name=value.name, type=tensor_type(value.dtype, value.shape))
@@ -92,7 +93,7 @@ def _skeleton(
                 body.initializer.append(numpy_helper.from_array(array, name))
             else:
                 body.input.add(name=name, type=tensor_type(array.dtype, array.shape))
-        skeleton = _converted(skeleton, version)
+        skeleton = _converted(skeleton, version, working)
     names = Names()
     # Named nodes go first, so that a generated name never displaces the model's own.
     for node in sorted(skeleton.graph.node, key=lambda node: not node.name):
@@ -104,19 +105,21 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _converted(skeleton: ModelProto, version: int) -> ModelProto:
+def _converted(skeleton: ModelProto, version: int, working: int) -> ModelProto:
     try:
         if skeleton.functions:
             skeleton = inliner.inline_local_functions(skeleton)
-        if version < WORKING_OPSET:
-            skeleton = version_converter.convert_version(skeleton, WORKING_OPSET)
+        if version != working:
+            skeleton = version_converter.convert_version(skeleton, working)
     except (
         RuntimeError,
         version_converter.ConvertError,
         onnx.checker.ValidationError,
         onnx.shape_inference.InferenceError,
     ) as error:
-        raise ModelError(f"cannot convert the model from opset {version}: {error}") from None
+        raise ModelError(
+            f"cannot convert the model from opset {version} to {working}: {error}"
+        ) from None
     return skeleton
 
 

@@ -46,11 +46,13 @@ class _Lowering:
     def run(self) -> Plan:
         plan = self._plan
         for node in self._graph.nodes:
-            name = node.output[0]
+            name, start = node.output[0], len(plan.work)
             try:
                 view = self._lower(node) if name else None
             except UnsupportedError as error:
                 plan.reasons.setdefault(error.node or node.name, str(error))
+                del plan.work[start:]
+                plan.written.discard(name)
                 view = None
             if view is None:
                 plan.work.append(node)

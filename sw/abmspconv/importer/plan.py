@@ -40,7 +40,7 @@ class Plan:
         self.constants = Constants(graph)
         self.work: list[Layer | NodeProto] = []
         self.reasons: dict[str, str] = {}  # by node name
-        self.writers: dict[str, list[Layer]] = defaultdict(list)
+        self.written: set[str] = set()  # the targets of layers
         self.producers = {name: node for node in graph.nodes for name in writes(node)}
         self.readers: dict[str, list[NodeProto]] = defaultdict(list)
         for node in graph.nodes:
@@ -67,7 +67,7 @@ class Plan:
         return Rearrangement(node.name, before, after, order)
 
     def on_core(self, view: View) -> bool:
-        return view.value.name in self.writers
+        return view.value.name in self.written
 
     def materialise(self, view: View, name: str) -> Value:
         """Have the host make the tensor that a view stands for."""
@@ -139,7 +139,7 @@ class Plan:
             high=output.high,
         )
         self.work.append(layer)
-        self.writers[target.name].append(layer)
+        self.written.add(target.name)
 
 
 def plain(shape: Shape) -> View:

@@ -1,6 +1,7 @@
 """Reading an ONNX file and its tensors, with a clear error for each way that can fail."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,19 @@ def read_model(source: ModelSource) -> ModelProto:
         model, label = _parse(Path(source)), str(source)
     if not (model.graph.output and model.opset_import):
         raise ModelError(f"{label} is truncated or is not ONNX: it lacks a graph or an opset")
+    # Protocol Buffers gives bytes for a string that is not UTF-8.
+    if any(isinstance(name, bytes) for name in _names(model)):
+        raise ModelError(f"{label} is damaged: one of its names is not text")
     return model
+
+
+def _names(model: ModelProto) -> Iterator[str]:
+    graph = model.graph
+    yield from (entry.domain for entry in model.opset_import)
+    yield from (entry.name for entry in (*graph.input, *graph.output, *graph.initializer))
+    for node in graph.node:
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (entry.name for entry in node.attribute)
 
 
 def _parse(path: Path) -> ModelProto:
