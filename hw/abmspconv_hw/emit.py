@@ -14,6 +14,7 @@ from abmspconv.errors import ToolError
 
 INTERNAL_ATTRIBUTES = ("generator", "top", "src", "amaranth.hierarchy", "amaranth.decoding")
 MEMORY_INITIALISER = re.compile(r"^ *cell \$meminit.*\n(?:.*\n)*? *end\n", re.MULTILINE)
+RELAY_MODULE = re.compile(r"^module \S+\.relay[^.\s]*$", re.MULTILINE)
 
 
 def ports(component: wiring.Component) -> Iterator[tuple[str, Value, bool]]:
@@ -33,6 +34,8 @@ def emit(component: wiring.Component, module: str) -> str:
     design = rtlil.convert(component, module, ports=directed, emit_src=False)
     # Initialisers would be most of the file, and nothing reads a word before writing it.
     design = MEMORY_INITIALISER.sub("", design)
+    # Relays are deliberate copies of a register, which synthesis would otherwise merge.
+    design = RELAY_MODULE.sub(r'attribute \\keep_hierarchy "yes"\n\g<0>', design)
     removals = " ".join(f"-remove {name}" for name in INTERNAL_ATTRIBUTES)
     script = [
         f"read_rtlil <<rtlil\n{design}\nrtlil",

@@ -8,6 +8,7 @@ import stand_in
 from abmspconv.errors import ArchitectureError, ToolError
 from abmspconv.spec.architecture import PRESETS
 from abmspconv_hw import cells
+from abmspconv_hw.parts.pipeline import relay
 from abmspconv_hw.synthesis import DEFAULT_SEED, synthesise, synthesise_verilog
 from abmspconv_hw.verilog import generate
 
@@ -40,6 +41,18 @@ class Products(wiring.Component):
 def test_multipliers_and_blocks_are_counted(device):
     resources = synthesise_verilog(generate(Products(3)), device)
     assert (resources.multipliers, resources.brams, resources.fmax_mhz) == (3, 2, None)
+
+
+@pytest.mark.parametrize("device", ["xc7", "lfe5u-25f"])
+def test_relays_are_not_merged_and_are_counted(device):
+    class Copies(wiring.Component):
+        def elaborate(self, platform):
+            m = Module()
+            m.d.comb += [copy.eq(relay(m, self.x, str(i))) for i, copy in enumerate(self.y)]
+            return m
+
+    design = Copies({"x": In(8), "y": Out(8).array(3)})
+    assert synthesise_verilog(generate(design), device).flip_flops == 24
 
 
 def test_the_shell_is_small_and_fast():
