@@ -4,11 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from onnx_models import Builder, random_layer
 
 from abmspconv.golden import model, requantise, run_layer
 from abmspconv.importer import import_model
 from abmspconv.spec.rounding import fixed_point
+from onnx_models import Builder, random_layer
 
 
 def exact_round(total, scale):
@@ -58,14 +58,23 @@ def test_splitting_the_work_changes_nothing(monkeypatch, budget):
     np.testing.assert_array_equal(run_layer(layer, images), by_loops(layer, images))
 
 
-@pytest.mark.parametrize("filters", [1, 3])
-def test_sums_past_float32_are_exact(filters):
+def test_fully_connected_layers_in_blocks(monkeypatch):
+    b = Builder()
+    y = b.gemm(b.flatten(b.conv(b.input((1, 3, 4)), 2, (1, 1))), 7, weight_dtype="uint8")
+    _, layer = import_model(b.model(y)).layers()
+    images = random_images(layer, 3)
+    monkeypatch.setattr(model, "_WEIGHT_BUDGET", 50)
+    np.testing.assert_array_equal(run_layer(layer, images), by_loops(layer, images))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_sums_past_float32_are_exact(width):
     b, taps = Builder(dtype="uint8"), 20001
-    weights = np.full((filters, taps), 127)
-    y = b.gemm(b.input((taps,), zero_point=0), filters, weights=weights)
+    x = b.input((taps, 1, width), zero_point=0)
+    y = b.conv(x, 2, (1, 1), weights=np.full((2, taps, 1, 1), 127))
     (layer,) = import_model(b.model(y)).layers()
     layer.bias[:], layer.scale[:], layer.output_zero_point = 5 - taps * 127 * 255, 1, 0
-    assert (run_layer(layer, np.full((1, taps, 1, 1), 255, np.uint8)) == 5).all()
+    assert (run_layer(layer, np.full((1, taps, 1, width), 255, np.uint8)) == 5).all()
 
 
 def test_ties_round_to_even_and_results_saturate():

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models import Builder
 
 from abmspconv.errors import ModelError
 from abmspconv.importer import import_model
+from onnx_models import Builder
 
 
 @pytest.fixture

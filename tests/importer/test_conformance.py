@@ -9,9 +9,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from onnx_models import ROOT, run_golden
 
 from abmspconv.importer import import_model
+from onnx_models import ROOT, run_golden
 
 QUANTISED = re.compile(
     r"test_(qlinear|(de|dynamic)?quantizelinear|(conv|matmul)integer|maxpool_2d_uint8|clip.*int8)"

@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from onnx_models import Builder, assert_agrees, random_feeds, reference, run_golden
 from onnxruntime import quantization
 
 from abmspconv.errors import InputError, ModelError
 from abmspconv.importer import graph_inputs, import_model, load_model, quantise
 from abmspconv.network import Value
+from onnx_models import Builder, assert_agrees, random_feeds, reference, run_golden
 
 
 def small(**options):

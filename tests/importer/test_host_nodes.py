@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+
 from onnx_models import Builder, Tensor, assert_agrees
 
 ONES = np.ones((4, 4), np.float32)
@@ -26,7 +27,10 @@ CASES = {
     "indices": ("MaxPool", max_pool_with_indices),
     "cannot reorder": ("Transpose", lambda b, x: b.op("Transpose", x, perm=[0, 2, 1, 3], like=x)),
     "broadcasts": ("Add", lambda b, x: b.add(x, b.input((4, 1, 1)))),
-    "one output step": ("Add", lambda b, x: b.add(x, b.quantise(x, x.scale * 0.998), scale=x.scale / 9)),
+    "one output step": (
+        "Add",
+        lambda b, x: b.add(x, b.quantise(x, x.scale * 0.998), scale=x.scale / 9),
+    ),
 }
 
 

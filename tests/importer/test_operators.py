@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx_models import Builder, assert_agrees, random_feeds, random_layer, step_errors
 
 from abmspconv.importer import import_model
+from onnx_models import Builder, assert_agrees, random_feeds, random_layer, step_errors
 
 
 def operators(network):

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+from abmspconv.errors import ModelError
+from abmspconv.importer import import_model
 from onnx_models import (
     DEMO_MODEL,
     assert_agrees,
@@ -11,9 +14,6 @@ from onnx_models import (
     shared_model,
     step_errors,
 )
-
-from abmspconv.errors import ModelError
-from abmspconv.importer import import_model
 
 
 def feeds_for(path, images):

@@ -1,13 +1,17 @@
 """Dense convolution and pooling in numpy, bit for bit what the core must produce."""
 
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from abmspconv.network import CoreStep, Layer
 from abmspconv.spec.rounding import fixed_point
 
-_PATCH_BUDGET = 1 << 24
+_PATCH_BUDGET = 1 << 21
 """Most elements of unfolded input held at once."""
+_WEIGHT_BUDGET = 1 << 17
+"""Most weights of a fully connected layer widened at once, so that they stay in the cache."""
 
 
 def requantise(
@@ -16,8 +20,10 @@ def requantise(
     """Round whole-number totals to output steps. Returns whole numbers as float64."""
     multiplier, shift = fixed_point(scale)
     # A total times a multiplier stays under 2**53, so float64 is exact, and rint ties to even.
-    steps = np.rint(totals * np.ldexp(multiplier, -shift))
-    return np.clip(steps + zero_point, low, high)
+    steps = np.asarray(totals * np.ldexp(multiplier, -shift))
+    np.rint(steps, out=steps)
+    steps += zero_point
+    return np.clip(steps, low, high, out=steps)
 
 
 def _windows(layer: Layer, images: np.ndarray) -> np.ndarray:
@@ -52,6 +58,19 @@ def _sums(layer: Layer, weights: np.ndarray, windows: np.ndarray) -> np.ndarray:
     return sums.reshape(layer.filters, images, height, width).swapaxes(0, 1)
 
 
+def _products(layer: Layer, windows: np.ndarray) -> np.ndarray:
+    """`_sums` for one pixel and one group, where the time goes on widening the weights."""
+    features = windows.reshape(len(windows), -1).astype(np.float64) - layer.input_zero_point
+    weights = layer.weights.reshape(layer.filters, -1)
+    count = max(1, _WEIGHT_BUDGET // weights.shape[1])
+    blocks = [
+        features @ weights[first : first + count].astype(np.float64).T
+        for first in range(0, layer.filters, count)
+    ]
+    sums = np.hstack(blocks) - np.outer(features.sum(axis=1), layer.weight_zero_points)
+    return sums[:, :, None, None]
+
+
 def _maxima(layer: Layer, windows: np.ndarray) -> np.ndarray:
     largest = windows[..., 0, 0].copy()
     for row, column in np.ndindex(layer.kernel):
@@ -62,21 +81,21 @@ def _maxima(layer: Layer, windows: np.ndarray) -> np.ndarray:
 def run_layer(layer: Layer, images: np.ndarray) -> np.ndarray:
     """Map (images, channels, height, width) to (images, filters, out height, out width)."""
     windows = _windows(layer, images)
-    weights = None if layer.maximum else _exact_weights(layer)
+    if layer.maximum:
+        combine = partial(_maxima, layer)
+    elif layer.pixels == layer.groups == 1:
+        combine = partial(_products, layer)
+    else:
+        combine = partial(_sums, layer, _exact_weights(layer))
     output = np.empty((len(images), layer.filters, *windows.shape[2:4]), layer.target.dtype)
     rows = max(1, _PATCH_BUDGET // windows[0, :, 0].size)
     batch = max(1, rows // windows.shape[2])
-    bias, scale = layer.bias[:, None, None], layer.scale[:, None, None]
+    bias, scale = layer.bias[:, None, None].astype(np.float64), layer.scale[:, None, None]
     for image in range(0, len(images), batch):
         for row in range(0, windows.shape[2], rows):
             part = np.s_[image : image + batch, :, row : row + rows]
-            raw = (
-                _maxima(layer, windows[part])
-                if weights is None
-                else _sums(layer, weights, windows[part])
-            )
             output[part] = requantise(
-                raw + bias, scale, layer.output_zero_point, layer.low, layer.high
+                combine(windows[part]) + bias, scale, layer.output_zero_point, layer.low, layer.high
             )
     return output
 
@@ -85,6 +104,7 @@ def run_step(step: CoreStep, inputs: dict[str, np.ndarray]) -> dict[str, np.ndar
     """Run a step's layers on maps (images, channels, height, width), and return its outputs."""
     maps = dict(inputs)
     for layer in step.layers:
+        # Interleaving an addend's channels with the source's makes the sum a grouped convolution.
         images = np.stack([maps[source.name] for source in layer.sources], axis=2)
         result = run_layer(layer, images.reshape(len(images), -1, *images.shape[3:]))
         target = layer.target

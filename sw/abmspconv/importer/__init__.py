@@ -32,5 +32,7 @@ def import_model(
                 "this is a float model, and the core computes in 8 bits: pass sample inputs with "
                 "--calibration DATA (calibration= in Python) to quantise it"
             )
-        graph = load_graph(quantise(graph.to_model(), calibration))
+        float_model = graph.to_model()
+        del graph  # its copy of the weights, before the quantiser makes several more
+        graph = load_graph(quantise(float_model, calibration))
     return schedule(lower(graph))
