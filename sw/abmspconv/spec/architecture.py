@@ -62,7 +62,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
                 raise ArchitectureError(
                     f"{name} is {value!r}, but must be a whole number from {low} to {high}"
                 )
-            if name in ("dw", "dq", "bus_bytes") and value & (value - 1):
+            if name in ("df", "dw", "dq", "bus_bytes") and value & (value - 1):
                 raise ArchitectureError(f"{name} is {value}, but must be a power of two")
         if self.svec % self.ng:
             raise ArchitectureError(f"svec ({self.svec}) must be a multiple of ng ({self.ng})")

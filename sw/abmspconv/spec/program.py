@@ -9,6 +9,7 @@ import enum
 from abmspconv.spec.architecture import READ_BURST_BEATS
 from abmspconv.spec.record import Record
 
+WORD_BITS = 32
 ADDRESS_BITS = 30
 PROGRESS_BITS = 16
 """Counts of finished fetches and windows wrap at this width."""

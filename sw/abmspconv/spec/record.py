@@ -60,6 +60,13 @@ class Record:
                 value >>= 16
         return packed
 
+    def pack_words(self, **values: Any) -> bytes:
+        """Many records from broadcast integer arrays, each as little-endian 32-bit words."""
+        packed = self.pack_array(**values)
+        words = np.zeros((*packed.shape[:-1], 2 * self.units(32)), "<u2")
+        words[..., : packed.shape[-1]] = packed
+        return words.tobytes()
+
     def extract(self, packed: Any, field: str) -> Any:
         """One field of a packed integer, or of an integer array of records up to 32 bits."""
         width = self.fields[field]

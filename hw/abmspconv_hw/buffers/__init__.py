@@ -1,0 +1,1 @@
+"""On-chip memories for features and encoded weights."""

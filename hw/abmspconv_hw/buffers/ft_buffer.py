@@ -1,0 +1,105 @@
+"""The FT-Buffer: the features of the windows in use, as a ring of vectors."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, memory, wiring
+from amaranth.lib.wiring import In, Out
+
+from abmspconv.spec.architecture import Architecture
+from abmspconv_hw.parts.pipeline import delay, relay
+
+READ_LATENCY = 4
+"""Cycles from an address to its features."""
+WRITE_LEAD = 4
+"""Cycles from a write's announcement to its features."""
+BANK_LANES = 18
+"""Lanes that share a copy of the address. 144 bits fill block RAMs of any width."""
+
+
+def read_port(arch: Architecture) -> wiring.Signature:
+    """An engine's view. An address given in the cycle after `stolen` is not read."""
+    return wiring.Signature(
+        {
+            "address": Out(range(arch.df)),
+            "stolen": In(1),
+            "features": In(8).array(arch.word_lanes),
+        }
+    )
+
+
+def write_port(arch: Architecture) -> wiring.Signature:
+    """The fetch unit's view. `features` follow `announce` and `address` by WRITE_LEAD."""
+    return wiring.Signature(
+        {
+            "announce": Out(1),
+            "address": Out(range(arch.df)),
+            "features": Out(8).array(arch.word_lanes),
+        }
+    )
+
+
+class FtBuffer(wiring.Component):
+    """Gives every engine a word a cycle, and never stalls.
+
+    Each two engines share a copy, one on each port of its block RAM. A write goes to every copy,
+    and takes the place of a read by the odd engine.
+    """
+
+    reads: Any
+    write: Any
+
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
+        super().__init__(
+            {"reads": In(read_port(arch)).array(arch.engines), "write": In(write_port(arch))}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        arch = self._arch
+        write_address = delay(m, self.write.address, "write_address", 2)
+        for copy, first in enumerate(range(0, arch.engines, 2)):
+            even, *odd = self.reads[first : first + 2]
+            stolen = delay(m, self.write.announce, f"stolen_{copy}")
+            writing = delay(m, stolen, f"writing_{copy}")
+            shared_address = write_address
+            for port in odd:
+                m.d.comb += port.stolen.eq(stolen)
+                shared_address = Mux(writing, write_address, port.address)
+
+            address = range(arch.df)
+            access = Signal(
+                data.StructLayout({"even": address, "shared": address, "write": 1}),
+                name=f"access_{copy}",
+                reset_less=True,
+            )
+            m.d.sync += [
+                access.even.eq(even.address),
+                access.shared.eq(shared_address),
+                access.write.eq(writing),
+            ]
+            for lane in range(0, arch.word_lanes, BANK_LANES):
+                name = f"bank_{copy}_{lane // BANK_LANES}"
+                self._bank(m, name, relay(m, access, name), lane, [even, *odd])
+        return m
+
+    def _bank(self, m: Module, name: str, access: Any, first_lane: int, ports: list[Any]) -> None:
+        lanes = slice(first_lane, first_lane + BANK_LANES)
+        features = Cat(*self.write.features[lanes])
+        # The schedule never reads a word while it is written, which lets both ports read.
+        m.submodules[name] = bank = memory.Memory(
+            shape=len(features), depth=self._arch.df, init=[], attrs={"no_rw_check": 1}
+        )
+        write = bank.write_port()
+        m.d.comb += [
+            write.addr.eq(access.shared),
+            write.data.eq(features),
+            write.en.eq(access.write),
+        ]
+        for side, port in zip(("even", "shared"), ports, strict=False):
+            read = bank.read_port()
+            m.d.comb += read.addr.eq(access[side])
+            for lane, feature in enumerate(port.features[lanes]):
+                byte = read.data.word_select(lane, 8)
+                m.d.comb += feature.eq(delay(m, byte, f"{name}_{side}_{lane}"))

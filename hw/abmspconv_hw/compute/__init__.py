@@ -1,0 +1,1 @@
+"""The arithmetic: from a feature vector to rounded outputs."""

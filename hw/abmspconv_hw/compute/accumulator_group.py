@@ -1,0 +1,63 @@
+"""An accumulator group: Ng lanes that add up the features of a run, and their FIFOs."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from abmspconv.spec.architecture import ACCUMULATOR_BITS, TAPS, Architecture
+from abmspconv_hw.compute.address_generator import OPERAND
+from abmspconv_hw.parts.pipeline import delay
+
+SUM = signed(ACCUMULATOR_BITS)
+
+
+def accumulator_control(arch: Architecture) -> data.StructLayout:
+    """`operand` goes with the features, and `shift` a cycle later.
+
+    Bit n of `shift` loads stage n of every FIFO. Loading stage 0 ends the run.
+    """
+    return data.StructLayout({"operand": OPERAND, "shift": arch.fifo_depth})
+
+
+class AccumulatorGroup(wiring.Component):
+    """Adds or subtracts a feature a cycle in each lane, and never stalls.
+
+    A run's sums enter the FIFOs two cycles after its last features. All FIFOs of an engine hold
+    the same runs, so each is only a chain of registers, and `SumFlow` keeps count for them all.
+    """
+
+    control: Any
+    features: Any
+    sums: Any
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__(
+            {
+                "control": In(accumulator_control(arch)),
+                "features": In(8).array(arch.ng, TAPS),
+                "sums": Out(SUM).array(arch.ng),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        tap, shift = self.control.operand.tap, self.control.shift
+        invert = self.control.operand.negative.replicate(8)
+        for lane, (near, middle, far) in enumerate(self.features):
+            feature = Mux(tap[1], far & (~tap[0]).replicate(8), Mux(tap[0], middle, near))
+            operand = delay(m, (feature ^ invert).as_signed(), f"operand_{lane}")
+
+            accumulator = Signal(SUM, name=f"accumulator_{lane}", reset_less=True)
+            total = Signal(SUM, name=f"total_{lane}")
+            m.d.comb += total.eq(accumulator + operand)
+            m.d.sync += accumulator.eq(Mux(shift[0], 0, total))
+
+            for depth, load in enumerate(shift):
+                stage = Signal(SUM, name=f"fifo_{lane}_{depth}", reset_less=True)
+                with m.If(load):
+                    m.d.sync += stage.eq(total)
+                total = stage
+            m.d.comb += self.sums[lane].eq(total)
+        return m

@@ -1,0 +1,165 @@
+"""The front of sum/round: takes finished results from the engines in turn."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from abmspconv.spec.architecture import Architecture, index_bits
+from abmspconv_hw.compute.engine import DRAIN_LATENCY, drain_port
+from abmspconv_hw.compute.rounder import SCALING
+from abmspconv_hw.parts.pipeline import delay, pick, select, select_latency
+from abmspconv_hw.parts.records import copy_fields
+from abmspconv_hw.parts.round_robin import RoundRobin
+from abmspconv_hw.payloads import CONTEXTS, OUTPUT_TAG, RESULT, WINDOW_STATE
+
+MERGE_SPACING = 5
+"""Cycles before a partial sum that was read can be read again with its update."""
+
+
+def drain_beat(arch: Architecture) -> data.StructLayout:
+    """What to do with Nout sums."""
+    return data.StructLayout(
+        {
+            "merge": 1,  # combine them with the partial sums in `row`
+            "maximum": 1,  # by taking the larger, not by adding
+            "emit": 1,  # round them; otherwise they go to `row`
+            "closes": 1,
+            "row": range(arch.dp),
+            "index": range(arch.drain_beats(arch.svec)),
+            "scaling": SCALING,
+            "tag": OUTPUT_TAG,
+        }
+    )
+
+
+def collector_latency(arch: Architecture) -> int:
+    """Cycles from a beat to its sums."""
+    return DRAIN_LATENCY + select_latency(arch.drain_parts << index_bits(arch.engines))
+
+
+class Collector(wiring.Component):
+    """Reads each result out of its engine, Nout sums a cycle, with no gap between results.
+
+    A result takes at least two cycles, or MERGE_SPACING if it merges. A beat that will be
+    emitted waits for `room`, and raises `reserve`.
+    """
+
+    engines: Any
+    windows: Any
+    room: Signal
+    reserve: Signal
+    beats: Any
+    sums: Any
+
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
+        super().__init__(
+            {
+                "engines": In(drain_port(arch)).array(arch.engines),
+                "windows": In(WINDOW_STATE).array(CONTEXTS),
+                "room": In(1),
+                "reserve": Out(1),
+                "beats": Out(stream.Signature(drain_beat(arch), always_ready=True)),
+                "sums": Out(signed(arch.sum_bits)).array(arch.nout),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        arch = self._arch
+        m.submodules.arbiter = arbiter = RoundRobin(arch.engines)
+        grant = arbiter.grant
+        result: Any = Signal(RESULT, reset_less=True)
+        owner = Signal(range(arch.engines))
+        waiting, start = Signal(), Signal()
+        m.d.comb += [
+            arbiter.requests.eq(Cat(engine.results.valid for engine in self.engines)),
+            grant.ready.eq(~waiting),
+        ]
+        for index, engine in enumerate(self.engines):
+            m.d.comb += engine.results.ready.eq(grant.valid & ~waiting & (grant.payload == index))
+        with m.If(~waiting):
+            offers = [engine.results.payload for engine in self.engines]
+            m.d.sync += [
+                result.eq(pick(m, offers, grant.payload, "granted")),
+                owner.eq(grant.payload),
+                waiting.eq(grant.valid),
+            ]
+        with m.Elif(start):
+            m.d.sync += waiting.eq(0)
+        self._drain(m, result, owner, waiting, start)
+        return m
+
+    def _drain(self, m: Module, result: Any, owner: Signal, waiting: Signal, start: Signal) -> None:
+        arch = self._arch
+        window = pick(m, self.windows, result.context, "window")
+        beat: Any = Signal(drain_beat(arch), reset_less=True)
+        engine = Signal(range(arch.engines))
+        part, turn = Signal(range(arch.drain_parts)), Signal(range(arch.ng))
+        left = Signal.like(window.drain_beats, reset_less=True)
+        active, issue = Signal(), Signal()
+        recent = Signal(MERGE_SPACING - 1)
+        merge = ~(window.first & result.opens)
+        free = ~active | issue & beat.tag.last
+        m.d.comb += [
+            issue.eq(active & (self.room | ~beat.emit)),
+            self.reserve.eq(issue & beat.emit),
+            start.eq(waiting & free & ~(merge & recent.any())),
+            self.beats.payload.eq(beat),
+            self.beats.valid.eq(issue),
+        ]
+        m.d.sync += recent.eq(Cat(start, recent))
+
+        with m.If(free):
+            own_row = owner << index_bits(arch.drain_beats(arch.svec))
+            m.d.sync += [
+                active.eq(start),
+                *copy_fields(beat.scaling, result),
+                *copy_fields(beat.scaling, window),
+                *copy_fields(beat.tag, result),
+                beat.tag.last.eq(window.drain_beats == 1),
+                beat.merge.eq(merge),
+                beat.maximum.eq(window.maximum | window.pool),
+                beat.emit.eq(window.last & result.closes),
+                beat.closes.eq(result.closes),
+                beat.row.eq(Mux(window.first & window.last, own_row, result.partial_row)),
+                beat.index.eq(0),
+                left.eq(window.drain_beats),
+                engine.eq(owner),
+                part.eq(0),
+                turn.eq(0),
+            ]
+        with m.Elif(issue):
+            m.d.sync += [
+                beat.row.eq(beat.row + 1),
+                beat.index.eq(beat.index + 1),
+                beat.tag.last.eq(left == 2),
+                left.eq(left - 1),
+                part.eq(part + 1),
+            ]
+            with m.If(part == arch.drain_parts - 1):
+                m.d.sync += [part.eq(0), turn.eq(turn + 1)]
+
+        for index, port in enumerate(self.engines):
+            m.d.comb += [
+                port.turn.eq(turn),
+                port.release.eq(issue & beat.tag.last & (engine == index)),
+            ]
+        self._gather(m, delay(m, Cat(engine, part), "source", DRAIN_LATENCY))
+
+    def _gather(self, m: Module, source: Signal) -> None:
+        arch = self._arch
+        sources = [source]
+        for level in range(collector_latency(arch) - DRAIN_LATENCY - 1):
+            sources.append(delay(m, sources[-1], f"source_level_{level}"))
+        for rounder, total in enumerate(self.sums):
+            # Choices that never occur repeat a neighbour, which costs no logic.
+            groups = range(rounder, arch.groups, arch.nout)
+            choices = [
+                self.engines[min(engine, arch.engines - 1)].sums[groups[min(part, len(groups) - 1)]]
+                for part in range(arch.drain_parts)
+                for engine in range(1 << index_bits(arch.engines))
+            ]
+            m.d.comb += total.eq(select(m, choices, sources, f"sum_{rounder}"))

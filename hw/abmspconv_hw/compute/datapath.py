@@ -1,0 +1,73 @@
+"""All the accumulator groups and multipliers of one engine."""
+
+from typing import Any
+
+from amaranth import Module, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from abmspconv.spec.architecture import TAPS, Architecture
+from abmspconv_hw.compute.accumulator_group import AccumulatorGroup, accumulator_control
+from abmspconv_hw.compute.round_robin_multiplier import (
+    RoundRobinMultiplier,
+    multiplier_control,
+    result_address,
+)
+from abmspconv_hw.parts.pipeline import relay
+
+RELAY_LATENCY = 1
+CLUSTER_LANES = 16
+"""Lanes that share a copy of the control word."""
+
+
+def datapath_control(arch: Architecture) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "accumulate": accumulator_control(arch),
+            "multiply": multiplier_control(arch),
+            "read": result_address(arch),
+        }
+    )
+
+
+class Datapath(wiring.Component):
+    """Svec lanes under one control word, which leads its effects by RELAY_LATENCY.
+
+    It has no state of its own to stall on, and no reset: the control word does both.
+    """
+
+    control: Any
+    features: Any
+    results: Any
+
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
+        super().__init__(
+            {
+                "control": In(datapath_control(arch)),
+                "features": In(8).array(arch.word_lanes),
+                "results": Out(signed(arch.sum_bits)).array(arch.groups),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        arch = self._arch
+        cluster_groups = max(1, CLUSTER_LANES // arch.ng)
+        control: Any = Signal(0)
+        for index in range(arch.groups):
+            if index % cluster_groups == 0:
+                control = relay(m, self.control, str(index // cluster_groups))
+            m.submodules[f"group_{index}"] = group = AccumulatorGroup(arch)
+            m.submodules[f"multiplier_{index}"] = multiplier = RoundRobinMultiplier(arch)
+            m.d.comb += [
+                group.control.eq(control.accumulate),
+                multiplier.control.eq(control.multiply),
+                multiplier.read.eq(control.read),
+                self.results[index].eq(multiplier.result),
+            ]
+            for turn, lane in enumerate(range(index, arch.svec, arch.groups)):
+                m.d.comb += multiplier.sums[turn].eq(group.sums[turn])
+                for tap in range(TAPS):
+                    m.d.comb += group.features[turn][tap].eq(self.features[lane + tap])
+        return m

@@ -1,0 +1,89 @@
+"""The control that all the FIFOs and multipliers of an engine share."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from abmspconv.spec.architecture import Architecture
+from abmspconv_hw.compute.address_generator import RUN_SUM
+from abmspconv_hw.compute.round_robin_multiplier import PRODUCT_LATENCY, multiplier_control
+from abmspconv_hw.parts.pipeline import delay
+from abmspconv_hw.payloads import RESULT_SLOTS
+
+
+class SumFlow(wiring.Component):
+    """Follows runs through the FIFOs, and gives each lane its turn at the multiplier.
+
+    A run takes Ng cycles, or one if it is `short`; `sums` is refused while the FIFOs are full.
+    `shift` and `multiply` follow by a cycle, and `finished` goes with a result's last write.
+    During a reset they empty the datapath, which has none: that takes Ng cycles.
+    """
+
+    sums: Any
+    shift: Signal
+    multiply: Any
+    finished: Signal
+
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
+        super().__init__(
+            {
+                "sums": In(stream.Signature(RUN_SUM)),
+                "shift": Out(arch.fifo_depth),
+                "multiply": Out(multiplier_control(arch)),
+                "finished": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        ng, depth = self._arch.ng, self._arch.fifo_depth
+        emptying = Signal(init=1)
+        m.d.sync += emptying.eq(0)
+
+        full = Signal(depth)
+        shift = Signal(depth)
+        runs: Any = [Signal(RUN_SUM, name=f"run_{n}", reset_less=True) for n in range(depth)]
+        last_turn = Signal()
+        offers = zip([self.sums.valid, *full], [self.sums.payload, *runs], strict=True)
+        for stage, (offered, payload) in enumerate(list(offers)[:depth]):
+            vacant = last_turn | ~full[stage:].all()
+            m.d.comb += shift[stage].eq(offered & vacant)
+            with m.If(vacant):
+                m.d.sync += [full[stage].eq(offered), runs[stage].eq(payload)]
+            if stage == 0:
+                m.d.comb += self.sums.ready.eq(vacant)
+            if stage == depth - 1:
+                turn = Signal(range(ng))
+                with m.If(vacant):
+                    m.d.sync += [turn.eq(0), last_turn.eq(offered & (payload.short | (ng == 1)))]
+                with m.Else():
+                    m.d.sync += [turn.eq(turn + 1), last_turn.eq(turn == ng - 2)]
+                self._multiply(m, runs[-1], full[-1], turn, last_turn, emptying)
+        m.d.comb += self.shift.eq(delay(m, Cat(shift[0] | emptying, shift[1:]), "shift"))
+        return m
+
+    def _multiply(
+        self, m: Module, run: Any, active: Any, turn: Signal, last_turn: Signal, emptying: Signal
+    ) -> None:
+        slot = Signal(range(RESULT_SLOTS))
+        finishing = last_turn & run.ends_result
+        with m.If(finishing):
+            m.d.sync += slot.eq(slot + 1)
+
+        add: Any = Signal(self.multiply.add.shape())
+        bypassed = active & run.short & (self._arch.ng > 1)
+        m.d.comb += [
+            add.enable.eq(active | emptying),
+            add.write.eq(active & run.ends_result),
+            add.clear.eq(add.write | bypassed | emptying),
+            add.bypass.eq(bypassed & ~run.ends_result),
+            add.address.turn.eq(turn),
+            add.address.slot.eq(slot),
+            self.multiply.turn.eq(delay(m, turn, "turn")),
+            self.multiply.val.eq(delay(m, run.val, "val", 2)),
+            self.multiply.add.eq(delay(m, add, "add", 1 + PRODUCT_LATENCY)),
+            self.finished.eq(delay(m, finishing, "finished", 1 + PRODUCT_LATENCY)),
+        ]

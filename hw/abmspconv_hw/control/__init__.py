@@ -1,0 +1,1 @@
+"""What walks the task program and keeps the engines supplied."""

@@ -1,0 +1,1 @@
+"""Small generic circuits that the blocks share."""

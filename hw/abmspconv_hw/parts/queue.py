@@ -1,0 +1,66 @@
+"""First-in, first-out queues of typed payloads."""
+
+from typing import Any
+
+from amaranth import Module, Shape, Signal
+from amaranth.lib import fifo, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+
+class Queue(wiring.Component):
+    """A queue in LUT RAM. One payload a cycle, latency 1; `i` is refused while it is full."""
+
+    i: Any
+    o: Any
+
+    def __init__(self, shape: Any, depth: int) -> None:
+        self._fifo = fifo.SyncFIFO(width=Shape.cast(shape).width, depth=depth)
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.fifo = self._fifo
+        wiring.connect(m, wiring.flipped(self.i), self._fifo.w_stream)
+        wiring.connect(m, self._fifo.r_stream, wiring.flipped(self.o))
+        return m
+
+
+class CreditedQueue(wiring.Component):
+    """A queue at the end of a pipeline that cannot stall.
+
+    The producer raises `reserve`, only while there is `room`, as a payload enters its pipeline.
+    One payload a cycle if `depth` covers that pipeline's latency and three cycles more.
+    """
+
+    reserve: Signal
+    room: Signal
+    i: Any
+    o: Any
+
+    def __init__(self, shape: Any, depth: int) -> None:
+        self._queue = Queue(shape, depth)
+        self._depth = depth
+        super().__init__(
+            {
+                "reserve": In(1),
+                "room": Out(1),
+                "i": In(stream.Signature(shape, always_ready=True)),
+                "o": Out(stream.Signature(shape)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.queue = queue = self._queue
+        m.d.comb += [queue.i.payload.eq(self.i.payload), queue.i.valid.eq(self.i.valid)]
+        wiring.connect(m, queue.o, wiring.flipped(self.o))
+
+        reserved = Signal(range(self._depth + 1))
+        freed = Signal()
+        m.d.sync += freed.eq(self.o.valid & self.o.ready)
+        with m.If(self.reserve & ~freed):
+            m.d.sync += reserved.eq(reserved + 1)
+        with m.Elif(freed & ~self.reserve):
+            m.d.sync += reserved.eq(reserved - 1)
+        m.d.comb += self.room.eq(reserved != self._depth)
+        return m

@@ -1,0 +1,1 @@
+"""The fetch/store unit: features between bus beats and vectors."""
