@@ -5,9 +5,12 @@ These structures are stored in `.abm` files, so a change to a field is a change 
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
+
+from abmspconv.errors import ModelError
 
 
 class Value(msgspec.Struct, frozen=True):
@@ -86,9 +89,17 @@ class Layer(msgspec.Struct, kw_only=True):
     def pad_value(self) -> int:
         return int(np.iinfo(self.source.dtype).min) if self.maximum else self.input_zero_point
 
-    def centred_weights(self, filters: slice = slice(None)) -> np.ndarray:
+    def centred_weights(self, filters: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The weights less their zero points, as int16."""
         return self.weights[filters] - self.weight_zero_points[filters, None, None, None]
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put the layer's name in any ModelError."""
+        try:
+            yield
+        except ModelError as error:
+            raise ModelError(f"layer {self.name!r}: {error}") from None
 
 
 class CoreStep(msgspec.Struct, tag="core"):

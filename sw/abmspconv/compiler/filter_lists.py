@@ -1,0 +1,100 @@
+"""Encodes every filter of a planned layer, chunk by chunk, with FT-Buffer positions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from abmspconv.compiler.encoder import group_runs, run_cycles
+from abmspconv.compiler.plan import Plan
+from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.weights import HEADER, HEADER_ENTRIES, POSITION, RUN
+
+_WEIGHTS_AT_ONCE = 1 << 21
+
+
+@dataclass(frozen=True)
+class FilterLists:
+    """Entry filter x chunks + chunk of the counts says how much of `runs` and `positions` it has."""
+
+    run_counts: np.ndarray
+    position_counts: np.ndarray
+    cycles: np.ndarray  # for one vector
+    runs: np.ndarray  # uint16
+    positions: np.ndarray  # uint16
+    weight_sums: np.ndarray  # (filters,)
+    negative_sums: np.ndarray  # (filters,): the magnitudes of the negative weights
+
+    @property
+    def _padding(self) -> int:
+        return int(np.count_nonzero(RUN.extract(self.runs, "val") == 0))
+
+    @property
+    def nonzeros(self) -> int:
+        return len(self.positions) - self._padding
+
+    @property
+    def multiplies(self) -> int:
+        return len(self.runs) - self._padding
+
+
+def max_runs(arch: Architecture) -> int:
+    """A task's runs must all be in the Q-Table at once, or its engines could block each other."""
+    return min(HEADER.limit("runs"), arch.resident_entries(arch.dq) - HEADER_ENTRIES)
+
+
+def _encode(plan: Plan, arch: Architecture, filters: slice) -> tuple[np.ndarray, ...]:
+    geometry, layer = plan.geometry, plan.geometry.layer
+    weights = layer.weights[filters]
+    weights = weights.reshape(len(weights), -1)
+    zero_points = layer.weight_zero_points[filters]
+    flat = np.flatnonzero(weights != zero_points.astype(weights.dtype)[:, None])
+    owner, index = np.divmod(flat, weights.shape[1])
+    values = weights.ravel()[flat] - zero_points[owner]
+
+    channel, row, column = np.unravel_index(
+        np.arange(weights.shape[1]),
+        (geometry.group_channels, geometry.kernel_rows, layer.kernel[1]),
+    )
+    column_word, tap = np.array(geometry.columns.places).T
+    plane = row * len(geometry.columns.bases) + column_word[column]
+    if layer.groups > 1 and plan.section_groups > 1:
+        section, group = np.divmod(
+            (owner + filters.start) // geometry.group_filters, plan.section_groups
+        )
+        groups = np.minimum(plan.section_groups, layer.groups - section * plan.section_groups)
+        word = (plane[index] * groups + group) * geometry.group_channels + channel[index]
+        lists = owner
+    else:
+        chunk, word = np.divmod(plane * geometry.group_channels + channel, plan.chunk_words)
+        word, lists = word[index], owner * plan.chunks + chunk[index]
+    positions = POSITION.pack_array(tap=tap[column][index], word=word, negative=values < 0)[:, 0]
+
+    # An engine always multiplies at least once, so an empty list gets one weight of zero.
+    position_counts = np.bincount(lists, minlength=len(weights) * plan.chunks)
+    empty = np.flatnonzero(position_counts == 0)
+    blank = np.zeros(len(empty), np.uint16)
+    turns = 1 if plan.widest_strip(arch) <= arch.groups else arch.ng
+    runs = group_runs(
+        np.concatenate((lists, empty)),
+        np.concatenate((np.abs(values), blank)),
+        ng=turns,
+        max_runs=max_runs(arch),
+        singly=layer.maximum,
+    )
+    run_counts = np.bincount(runs.filters)
+    return (
+        run_counts,
+        np.maximum(position_counts, 1),
+        run_cycles(run_counts, runs.counts, turns, arch.fifo_depth),
+        RUN.pack_array(val=runs.values, num=runs.counts)[:, 0],
+        np.concatenate((positions, blank))[runs.order],
+        np.bincount(owner, values, len(weights)).astype(np.int64),
+        np.bincount(owner, np.maximum(-values, 0), len(weights)).astype(np.int64),
+    )
+
+
+def encode_layer(plan: Plan, arch: Architecture) -> FilterLists:
+    layer = plan.geometry.layer
+    step = max(1, _WEIGHTS_AT_ONCE // layer.weights[0].size)
+    parts = [_encode(plan, arch, slice(at, at + step)) for at in range(0, layer.filters, step)]
+    return FilterLists(*map(np.concatenate, zip(*parts, strict=True)))
