@@ -1,0 +1,36 @@
+"""Compile quantised ONNX models for the ABM-SpConv core, and run them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from abmspconv.errors import AbmError
+    from abmspconv.runtime.compare import compare_layers
+    from abmspconv.runtime.images import Preprocessing
+    from abmspconv.runtime.model import CompiledModel, compile_model
+    from abmspconv.runtime.session import InferenceSession
+
+__all__ = [
+    "AbmError",
+    "CompiledModel",
+    "InferenceSession",
+    "Preprocessing",
+    "compare_layers",
+    "compile_model",
+]
+
+# Imported on first use, so that the command starts quickly and the gateware loads no runtime.
+_MODULES = {
+    "AbmError": "errors",
+    "CompiledModel": "runtime.model",
+    "InferenceSession": "runtime.session",
+    "Preprocessing": "runtime.images",
+    "compare_layers": "runtime.compare",
+    "compile_model": "runtime.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,41 @@
+# Every target sets up .venv first, and needs only Python 3.11 or later and a network.
+PYTHON ?= python3
+ARCH ?= small
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: help demo resnet18 test sim lint verilog bench
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9]*\):.*## /make \1: /p' Makefile
+
+demo: $(READY) ## Classify Fashion-MNIST images on the RTL
+	$(BIN)/python examples/fashion_mnist/demo.py --arch "$(ARCH)"
+
+resnet18: $(READY)-resnet18 ## Classify a photograph with ResNet-18 on the RTL (installs PyTorch)
+	$(BIN)/python examples/resnet18/classify.py --arch "$(ARCH)"
+
+test: $(READY) ## Run every test
+	$(BIN)/pytest -n 2
+
+sim: $(READY) ## Run the cocotb benches
+	$(BIN)/pytest -n 2 tests/benches
+
+lint: $(READY) ## Check style, types and imports
+	$(BIN)/ruff check && $(BIN)/ruff format --check && $(BIN)/pyright && $(BIN)/lint-imports
+
+verilog: $(READY) ## Write the core for ARCH, a preset or TOML file, to build/verilog
+	$(BIN)/abmspconv verilog --arch "$(ARCH)" -o build/verilog
+
+bench: $(READY) ## Measure the published figures
+	$(BIN)/python benchmarks/run.py
+
+$(READY): pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt -e .
+	@touch $@
+
+$(READY)-resnet18: examples/resnet18/requirements.txt $(READY)
+	$(BIN)/pip install --disable-pip-version-check -r requirements.txt -r $<
+	@touch $@

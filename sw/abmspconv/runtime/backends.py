@@ -1,0 +1,98 @@
+"""What runs a network's core steps: the golden model, or a device behind the driver."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from abmspconv.errors import AbmError
+from abmspconv.golden import run_step
+from abmspconv.network import CoreStep
+from abmspconv.runtime.driver import Driver
+from abmspconv.runtime.feeds import Feed
+from abmspconv.runtime.model import CompiledModel
+
+if TYPE_CHECKING:
+    from abmspconv.runtime.device import Device
+
+GOLDEN = "golden"
+ENTRY_POINTS = "abmspconv.backends"
+
+Advance = Callable[[float], None]
+"""Takes the share of one batch's work that has just finished."""
+
+
+@dataclass
+class Counters:
+    """The core's counters, summed over a run: in all, and by step and stage."""
+
+    total: Counter[str] = field(default_factory=Counter)
+    stages: dict[tuple[int, int], Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+
+
+class GoldenBackend:
+    counters = None
+
+    def __init__(self, model: CompiledModel) -> None:
+        self._steps = len(model.network.core_steps())
+
+    def begin(self, batch: int) -> None:
+        """Nothing is scheduled, so there is nothing to load."""
+
+    def run(self, index: int, step: CoreStep, maps: Feed, advance: Advance) -> Feed:
+        outputs = run_step(step, maps)
+        advance(1 / self._steps)
+        return outputs
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+class DeviceBackend:
+    """Opens its device on first use, so that bad input is refused before a simulator is built."""
+
+    def __init__(
+        self, model: CompiledModel, name: str, waveform: Path | None, notify: Callable[[str], None]
+    ) -> None:
+        from importlib import metadata
+
+        installed = metadata.entry_points(group=ENTRY_POINTS)
+        if name not in installed.names:
+            choices = ", ".join(sorted({GOLDEN, *installed.names}))
+            raise AbmError(f"there is no backend '{name}': choose from {choices}")
+        self._open = lambda: installed[name].load()(model.architecture, waveform, notify)
+        self._model = model
+        self._device: Device | None = None
+        self._driver: Driver | None = None
+        self._batch = 0
+        self.counters = Counters()
+
+    def begin(self, batch: int) -> None:
+        """Start a run in batches of this many images."""
+        self.counters = Counters()
+        if batch != self._batch:
+            self._batch, self._driver = batch, None
+
+    def run(self, index: int, step: CoreStep, maps: Feed, advance: Advance) -> Feed:
+        """Run up to a batch of images, as maps (images, channels, height, width)."""
+        executable = self._model.executable(self._batch)
+        if self._driver is None:
+            self._device = device = self._device or self._open()
+            self._driver = Driver(device, executable)
+        stages = executable.segments[index].stages
+        whole = sum(stage.predicted_cycles for s in executable.segments for stage in s.stages)
+        result = self._driver.run(
+            index, step, maps, lambda done: advance(stages[done].predicted_cycles / whole)
+        )
+        self.counters.total.update(result.counters)
+        for stage, counters in enumerate(result.stage_counters):
+            self.counters.stages[index, stage].update(counters)
+        return result.outputs
+
+    def close(self) -> None:
+        device, self._device, self._driver = self._device, None, None
+        if device is not None:
+            device.close()

@@ -1,0 +1,164 @@
+"""Checking every layer: a backend against the golden model, and that against ONNX Runtime."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from abmspconv.golden import run_step
+from abmspconv.network import CoreStep, HostStep, Layer, Network, Value
+from abmspconv.runtime.backends import GOLDEN
+from abmspconv.runtime.feeds import Feed, check_feed, split_samples
+from abmspconv.runtime.host import HostGraph
+from abmspconv.runtime.model import CompiledModel, Origin
+from abmspconv.runtime.session import InferenceSession
+
+TOLERANCE_STEPS = 1
+"""ONNX Runtime rounds in float32, so a value near a tie may fall either way."""
+
+
+class LayerComparison(msgspec.Struct):
+    name: str
+    values: int = 0
+    backend_differences: int = 0  # values that differ from the golden model's
+    onnx_differences: int | None = None  # None where ONNX Runtime has no such tensor
+    onnx_steps: int | None = None  # the largest of those differences
+
+
+class Comparison(msgspec.Struct):
+    layers: list[LayerComparison]
+    first_difference: str | None
+
+
+def _area(layer: Layer, tensors: Feed) -> np.ndarray:
+    """The part of its target that a layer writes."""
+    sizes = (layer.filters, *layer.size)
+    area = [slice(at, at + size) for at, size in zip(layer.origin, sizes, strict=True)]
+    return tensors[layer.target.name].reshape(-1, *layer.target.map_shape)[:, *area]
+
+
+def _targets(step: CoreStep) -> list[Value]:
+    return list(dict.fromkeys(layer.target for layer in step.layers))
+
+
+def _exposed(network: Network) -> Network:
+    """The network with every layer's target as an output."""
+    steps = [
+        msgspec.structs.replace(step, outputs=_targets(step))
+        if isinstance(step, CoreStep)
+        else step
+        for step in network.steps
+    ]
+    targets = [value for step in network.core_steps() for value in _targets(step)]
+    return msgspec.structs.replace(network, steps=steps, outputs=targets)
+
+
+def _against_golden(
+    session: InferenceSession,
+    feed: Feed,
+    rows: list[LayerComparison],
+    progress: Callable[[float], None],
+) -> None:
+    network = _exposed(session.model.network)
+    images = len(feed[network.inputs[0].name])
+    batch = session.model.batch_for(images)
+    model = CompiledModel(network, session.model.architecture, batch=batch)
+    golden = InferenceSession(model, backend=GOLDEN)
+    names = [value.name for value in network.outputs]
+    # A batch at a time, because every map of every image would not fit in memory.
+    together = batch * network.sample_images
+    with InferenceSession(model, backend=session.backend, notify=session.notify) as tested:
+        for first in range(0, images, together):
+            part = {name: array[first : first + together] for name, array in feed.items()}
+
+            def advance(share: float, first: int = first) -> None:
+                progress((first + share * min(together, images - first)) / images)
+
+            got = dict(zip(names, tested.run(None, part, progress=advance), strict=True))
+            expected = dict(zip(names, golden.run(None, part), strict=True))
+            for row, layer in zip(rows, network.layers(), strict=True):
+                different = _area(layer, got) != _area(layer, expected)
+                row.values += different.size
+                row.backend_differences += int(different.sum())
+
+
+def _against_onnx(
+    network: Network, origin: Origin, feed: Feed, rows: list[LayerComparison]
+) -> None:
+    """Each layer reads ONNX Runtime's maps, so that differences of a step do not pile up."""
+    from abmspconv.runtime.reference import Reference
+
+    reference = Reference(origin)
+    steps = [HostGraph(s.model) if isinstance(s, HostStep) else s for s in network.steps]
+    for tensors in split_samples(feed, network.inputs):
+        expected, remaining = reference.run(tensors), iter(rows)
+        for step in steps:
+            if isinstance(step, HostGraph):
+                tensors |= step.run(tensors)
+                continue
+            maps = {v.name: tensors[v.name].reshape(-1, *v.map_shape) for v in step.inputs}
+            for layer, row in zip(step.layers, remaining, strict=False):
+                given = {v.name: expected[v.name] for v in layer.sources if v.name in expected}
+                maps |= run_step(CoreStep([layer], layer.sources, [layer.target]), maps | given)
+                if layer.target.name in expected:
+                    errors = np.abs(_area(layer, maps).astype(np.int16) - _area(layer, expected))
+                    row.onnx_differences = (row.onnx_differences or 0) + int((errors > 0).sum())
+                    row.onnx_steps = max(row.onnx_steps or 0, int(errors.max()))
+            maps |= expected
+            tensors |= {v.name: maps[v.name].reshape(v.shape) for v in step.outputs}
+
+
+def _first_layer(rows: list[LayerComparison], backend: str) -> str | None:
+    for row in rows:
+        if row.backend_differences:
+            return (
+                f"layer '{row.name}' is the first to differ: {row.backend_differences:,} of "
+                f"{row.values:,} values on {backend} are not the golden model's"
+            )
+        if (row.onnx_steps or 0) > TOLERANCE_STEPS:
+            return (
+                f"layer '{row.name}' is the first to differ: the golden model is up to "
+                f"{row.onnx_steps} steps from ONNX Runtime"
+            )
+    return None
+
+
+def _first_output(
+    session: InferenceSession, feed: Feed, outputs: Sequence[np.ndarray]
+) -> str | None:
+    """Keeping every layer changes the schedule, so the real one is checked by its outputs."""
+    expected = InferenceSession(session.model, backend=GOLDEN).run(None, feed)
+    for value, got, wanted in zip(session.get_outputs(), outputs, expected, strict=True):
+        if not np.array_equal(got, wanted, equal_nan=wanted.dtype.kind == "f"):
+            return (
+                f"output '{value.name}' on {session.backend} is not the golden model's, although "
+                "every layer agrees when none is fused and no memory is reused"
+            )
+    return None
+
+
+def compare_layers(
+    session: InferenceSession,
+    input_feed: Mapping[str, Any],
+    outputs: Sequence[np.ndarray] | None = None,
+    *,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Comparison:
+    """Run a feed with every layer kept, and find the first that differs.
+
+    ONNX Runtime takes part unless the session opened a `.abm` file. `outputs` saves a run, if
+    `session.run(None, input_feed)` has already given them.
+    """
+    network = session.model.network
+    feed = check_feed(input_feed, network.inputs)
+    rows = [LayerComparison(layer.name) for layer in network.layers()]
+    if not rows:
+        return Comparison(rows, None)
+    if session.model.origin:
+        _against_onnx(network, session.model.origin, feed, rows)
+    _against_golden(session, feed, rows, progress)
+    first = _first_layer(rows, session.backend) or _first_output(
+        session, feed, outputs or session.run(None, feed)
+    )
+    return Comparison(rows, first)

@@ -1,0 +1,125 @@
+"""Reports on a compiled model and on a run, as dictionaries that JSON can hold."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from abmspconv.executable import Executable, Stage
+from abmspconv.network import Layer, Network
+from abmspconv.runtime.backends import Counters
+from abmspconv.runtime.model import CompiledModel
+from abmspconv.spec.architecture import Architecture, ceil_div
+from abmspconv.spec.registers import COUNTERS
+
+Report = dict[str, Any]
+
+
+class Scheduled(NamedTuple):
+    """A layer and its stage. A fused pool has no stage of its own, but names its convolution."""
+
+    layer: Layer
+    stage: Stage | None
+    key: tuple[int, int] | None  # step and stage
+    fused_into: str | None = None
+
+    @property
+    def lane_cycles(self) -> int:
+        """Useful accumulator cycles for one image."""
+        return self.stage.positions * self.layer.pixels if self.stage else 0
+
+
+def scheduled_layers(network: Network, executable: Executable) -> Iterator[Scheduled]:
+    """Every layer, in the order that it runs."""
+    steps = zip(network.core_steps(), executable.segments, strict=True)
+    for index, (step, segment) in enumerate(steps):
+        for place, stage in enumerate(segment.stages):
+            layer = step.layers[stage.layer]
+            yield Scheduled(layer, stage, (index, place))
+            if stage.pooled:
+                yield Scheduled(step.layers[stage.layer + 1], None, None, layer.name)
+
+
+def _layer_row(scheduled: Scheduled, images: int, starts: int) -> Report:
+    layer, stage = scheduled.layer, scheduled.stage
+    weights = layer.weights.size if layer.weighted else 0
+    non_zero = np.count_nonzero(layer.weights != layer.weight_zero_points[:, None, None, None])
+    outputs = layer.pixels * images if layer.weighted else 0
+    return {
+        "name": layer.name,
+        "operator": layer.operator,
+        "input_shape": list(layer.source.map_shape),
+        "output_shape": [layer.filters, *layer.size],
+        "fused_into": scheduled.fused_into,
+        "weights": weights,
+        "zero_weights": weights - int(non_zero) if weights else 0,
+        "encoded_bytes": stage.weights_bytes if stage else 0,
+        "dense_ops": 2 * weights * outputs,
+        "accumulates": stage.positions * outputs if stage else 0,
+        "multiplies": stage.runs * outputs if stage else 0,
+        "predicted_cycles": stage.predicted_cycles * starts if stage else 0,
+    }
+
+
+def _measured(counters: Mapping[str, int], lane_cycles: int, architecture: Architecture) -> Report:
+    """What the core's counters say of a span that held `lane_cycles` useful accumulates."""
+    counters = {name: int(counters.get(name, 0)) for name in COUNTERS}
+    available = counters["cycles"] * architecture.engines
+    useful = lane_cycles / architecture.svec
+    spent = {
+        "accumulating": useful,
+        "empty_lanes": counters["accumulating"] - useful,
+        "multiplier": counters["stall_multiplier"],
+        "memory": counters["stall_weights"] + counters["stall_features"],
+        "output": counters["stall_output"],
+    }
+    spent["synchronisation"] = available - sum(spent.values())
+    shares = {cause: cycles / available if available else 0.0 for cause, cycles in spent.items()}
+    return {
+        "cycles": counters["cycles"],
+        "bytes_read": counters["beats_read"] * architecture.bus_bytes,
+        "bytes_written": counters["beats_written"] * architecture.bus_bytes,
+        "busy_share": shares["accumulating"],
+        "cycle_shares": shares,
+        "counters": counters,
+    }
+
+
+def _summary(model: CompiledModel, images: int) -> Report:
+    executable = model.executable(model.batch_for(images))
+    starts = ceil_div(images, executable.batch)
+    rows = [_layer_row(s, images, starts) for s in scheduled_layers(model.network, executable)]
+    summed = ("weights", "zero_weights", "dense_ops", "accumulates", "multiplies")
+    return {
+        "architecture": msgspec.to_builtins(model.architecture),
+        "batch": executable.batch,
+        "images": images,
+        **{key: sum(row[key] for row in rows) for key in (*summed, "predicted_cycles")},
+        "encoded_bytes": sum(row["encoded_bytes"] for row in rows),
+        "image_bytes": len(executable.image),
+        "memory_bytes": executable.memory_bytes,
+        "host_nodes": [node.name for node in model.network.host_nodes],
+        "host_reasons": msgspec.to_builtins(model.network.host_nodes),
+        "layers": rows,
+    }
+
+
+def model_report(model: CompiledModel) -> Report:
+    """Sizes, and the operations and predicted cycles of one batch."""
+    return _summary(model, model.executable().batch)
+
+
+def run_report(
+    model: CompiledModel, backend: str, images: int, counters: Counters | None
+) -> Report:
+    """Totals for a run. Images that pad the last batch take cycles, but add no operations."""
+    report = {"backend": backend, **_summary(model, images)}
+    if counters is not None:
+        layers = list(scheduled_layers(model.network, model.executable(report["batch"])))
+        for row, layer in zip(report["layers"], layers, strict=True):
+            own = counters.stages[layer.key] if layer.key else {}
+            row |= _measured(own, layer.lane_cycles * images, model.architecture)
+        lane_cycles = sum(layer.lane_cycles for layer in layers) * images
+        report |= _measured(counters.total, lane_cycles, model.architecture)
+    return report

@@ -1,0 +1,168 @@
+"""Running a model, in the manner of ONNX Runtime's `InferenceSession`."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from abmspconv.errors import AbmError, InputError, ModelError
+from abmspconv.network import CoreStep, HostStep, Value
+from abmspconv.runtime.backends import GOLDEN, Advance, DeviceBackend, GoldenBackend
+from abmspconv.runtime.data_files import load_inputs
+from abmspconv.runtime.feeds import Feed, check_feed, split_samples
+from abmspconv.runtime.host import HostGraph
+from abmspconv.runtime.model import ModelSource, open_model
+from abmspconv.runtime.report import Report, run_report
+from abmspconv.spec.architecture import ceil_div
+
+_ONNX_TYPES = {"float32": "float", "float64": "double", "object": "string"}
+
+
+class NodeArg(NamedTuple):
+    """An input or output as ONNX Runtime describes one. The batch axis is "N"."""
+
+    name: str
+    shape: list[int | str]
+    type: str
+
+    @classmethod
+    def of(cls, value: Value) -> Self:
+        shape: list[int | str] = ["N", *value.shape[1:]] if value.shape else []
+        return cls(value.name, shape, f"tensor({_ONNX_TYPES.get(value.dtype, value.dtype)})")
+
+
+def _join(name: str, parts: list[np.ndarray]) -> np.ndarray:
+    """One output of every sample, along the batch axis."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({np.shape(part)[1:] for part in parts}) > 1:
+        raise ModelError(f"output '{name}' changes shape from image to image: run one at a time")
+    return np.concatenate([np.atleast_1d(part) for part in parts])
+
+
+class InferenceSession:
+    """A model on a backend: `rtl`, `golden`, or any other that is installed.
+
+    `model` is a `.onnx` or `.abm` file, a `ModelProto` or a `CompiledModel`, and `options` are
+    those of `compile_model`. `notify` is told of slow one-off work, such as building a simulator.
+    A `waveform` is complete once the session is closed. A session serves one thread at a time.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        backend: str = "rtl",
+        waveform: str | Path | None = None,
+        notify: Callable[[str], None] = lambda message: None,
+        **options: Any,
+    ) -> None:
+        if backend == GOLDEN and waveform is not None:
+            raise AbmError("the golden model has no waveform: use the rtl backend")
+        self.model = open_model(model, **options)
+        self.backend = backend
+        self.notify = notify
+        self._core = (
+            GoldenBackend(self.model)
+            if backend == GOLDEN
+            else DeviceBackend(self.model, backend, Path(waveform) if waveform else None, notify)
+        )
+        self._steps = [
+            HostGraph(step.model) if isinstance(step, HostStep) else step
+            for step in self.model.network.steps
+        ]
+        self._images = 0
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg.of(value) for value in self.model.network.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(value) for value in self.model.network.outputs]
+
+    def load_inputs(self, *paths: str | Path) -> Feed:
+        """An input feed from `.npy` and `.npz` files, images and folders of images."""
+        return load_inputs(paths, self.model.network.inputs, self.model.preprocessing).feed
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        progress: Callable[[float], None] = lambda share: None,
+    ) -> list[np.ndarray]:
+        """The named outputs, or all in graph order, for a batch of any length.
+
+        `progress` is given the share of the run that is done, from 0 to 1.
+        """
+        network = self.model.network
+        known = [value.name for value in network.outputs]
+        names = list(output_names or known)
+        if not set(names) <= set(known):
+            raise InputError(f"the model's outputs are {known}, but {names} were asked for")
+        samples = split_samples(check_feed(input_feed, network.inputs), network.inputs)
+        images = len(samples) * network.sample_images
+        batch = self.model.batch_for(images)
+        done = 0.0
+
+        def advance(share: float) -> None:
+            nonlocal done
+            done += share / ceil_div(images, batch)
+            progress(min(done, 1.0))
+
+        self._images = 0
+        self._core.begin(batch)
+        results: dict[str, list[np.ndarray]] = {name: [] for name in names}
+        # The fewest samples that fill whole batches, so that only they hold tensors at once.
+        together = math.lcm(batch, network.sample_images) // network.sample_images
+        for first in range(0, len(samples), together):
+            group = [dict(sample) for sample in samples[first : first + together]]
+            self._run_steps(group, batch, advance)
+            for name, parts in results.items():
+                parts += [sample[name] for sample in group]
+        self._images = images
+        return [_join(name, results[name]) for name in names]
+
+    def _run_steps(self, samples: list[Feed], batch: int, advance: Advance) -> None:
+        """Add each step's outputs to the samples' tensors."""
+        index = 0
+        for step in self._steps:
+            if isinstance(step, CoreStep):
+                self._run_core(index, step, samples, batch, advance)
+                index += 1
+            else:
+                for sample in samples:
+                    sample.update(step.run(sample))
+
+    def _run_core(
+        self, index: int, step: CoreStep, samples: list[Feed], batch: int, advance: Advance
+    ) -> None:
+        maps = {
+            value.name: np.stack([s[value.name] for s in samples]).reshape(-1, *value.map_shape)
+            for value in step.inputs
+        }
+        starts = [
+            self._core.run(index, step, {n: m[at : at + batch] for n, m in maps.items()}, advance)
+            for at in range(0, len(samples) * self.model.network.sample_images, batch)
+        ]
+        for value in step.outputs:
+            joined = np.concatenate([outputs[value.name] for outputs in starts])
+            for sample, array in zip(samples, joined.reshape(-1, *value.shape), strict=True):
+                sample[value.name] = array
+
+    @property
+    def report(self) -> Report:
+        """Totals for the latest run, with the keys that docs/usage.md lists."""
+        if not self._images:
+            raise AbmError("there is no report until a run has finished")
+        return run_report(self.model, self.backend, self._images, self._core.counters)
+
+    def close(self) -> None:
+        self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

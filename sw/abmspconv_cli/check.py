@@ -1,0 +1,41 @@
+"""`abmspconv check`."""
+
+from abmspconv_cli import options, tables
+from abmspconv_cli.terminal import say, table
+
+
+def check(
+    model: options.Model,
+    arch: options.Arch = None,
+    batch: options.Batch = None,
+    report_file: options.ReportFile = None,
+    input_shape: options.InputShape = None,
+    calibration: options.Calibration = None,
+    resize: options.Resize = None,
+    crop: options.Crop = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    channel_order: options.ChannelOrder = None,
+) -> None:
+    """Say where each node of a model would run, and why."""
+    from abmspconv.runtime.model import compile_model
+    from abmspconv.runtime.report import model_report
+
+    options.check_outputs(report_file, reading=[model, arch, *(calibration or [])])
+    compiled = compile_model(
+        model,
+        arch=arch,
+        batch=batch,
+        input_shapes=options.input_shapes(input_shape),
+        calibration=calibration or None,
+        preprocessing=options.preprocessing(resize, crop, mean, scale, channel_order),
+    )
+    report = model_report(compiled)
+    options.write_report(report_file, report)
+    # Several layers may come from one node.
+    on_core = list(
+        dict.fromkeys((row["name"], tables.operator(row), "core", "") for row in report["layers"])
+    )
+    on_host = [(n.name, n.operator, "host", n.reason) for n in compiled.network.host_nodes]
+    table(["node", "operator", "runs on", "why"], on_core + on_host, text=4)
+    say(f"{len(on_core)} on the core and {len(on_host)} on the host")

@@ -1,0 +1,45 @@
+"""`abmspconv compile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from abmspconv_cli import options, tables
+from abmspconv_cli.terminal import say
+
+
+def compile(
+    model: options.Model,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="MODEL.abm", help="The file to write.")
+    ],
+    arch: options.Arch = None,
+    batch: options.Batch = None,
+    report_file: options.ReportFile = None,
+    input_shape: options.InputShape = None,
+    calibration: options.Calibration = None,
+    resize: options.Resize = None,
+    crop: options.Crop = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    channel_order: options.ChannelOrder = None,
+) -> None:
+    """Encode a model's weights and schedule it, as a .abm file."""
+    from abmspconv.runtime.model import compile_model
+    from abmspconv.runtime.report import model_report
+
+    options.check_outputs(output, report_file, reading=[model, arch, *(calibration or [])])
+    compiled = compile_model(
+        model,
+        arch=arch,
+        batch=batch,
+        input_shapes=options.input_shapes(input_shape),
+        calibration=calibration or None,
+        preprocessing=options.preprocessing(resize, crop, mean, scale, channel_order),
+    )
+    report = model_report(compiled)
+    compiled.save(output)
+    options.write_report(report_file, report)
+    tables.show_sizes(report)
+    say(f"Wrote {output}")

@@ -1,0 +1,113 @@
+"""`abmspconv run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from abmspconv.errors import AbmError
+from abmspconv_cli import options, tables
+from abmspconv_cli.terminal import notify, progress_bar, say
+
+
+def run(
+    model: options.Model,
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help=".npy or .npz arrays, images, or image folders."),
+    ],
+    backend: Annotated[
+        str, typer.Option(metavar="NAME", help="rtl, golden, or another installed backend.")
+    ] = "rtl",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT.npz", help="Save each graph output by name."),
+    ] = None,
+    arch: options.Arch = None,
+    batch: options.Batch = None,
+    report_file: options.ReportFile = None,
+    labels_file: Annotated[
+        Path | None, typer.Option("--labels", metavar="FILE", help="Class names, one a line.")
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="Classes to show an image.")] = 3,
+    breakdown: Annotated[
+        bool, typer.Option("--breakdown", help="Show where each layer's cycles went.")
+    ] = False,
+    compare: Annotated[
+        bool,
+        typer.Option("--compare", help="Check each layer: backend, golden model, ONNX Runtime."),
+    ] = False,
+    waveform: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record the simulation's signals.")
+    ] = None,
+    input_shape: options.InputShape = None,
+    calibration: options.Calibration = None,
+    resize: options.Resize = None,
+    crop: options.Crop = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    channel_order: options.ChannelOrder = None,
+) -> None:
+    """Run a model on arrays or images."""
+    import msgspec
+
+    from abmspconv.runtime.data_files import load_inputs, load_labels, save_arrays
+    from abmspconv.runtime.session import InferenceSession
+    from abmspconv_cli import predictions
+
+    reading = [model, arch, labels_file, *inputs, *(calibration or [])]
+    options.check_outputs(output, report_file, waveform, reading=reading)
+    labels = load_labels(labels_file) if labels_file else None
+    preprocessing = options.preprocessing(resize, crop, mean, scale, channel_order)
+    with InferenceSession(
+        model,
+        backend=backend,
+        waveform=waveform,
+        notify=notify,
+        arch=arch,
+        batch=batch,
+        input_shapes=options.input_shapes(input_shape),
+        calibration=calibration or None,
+        preprocessing=preprocessing,
+    ) as session:
+        network, stored = session.model.network, session.model.preprocessing
+        data = load_inputs(inputs, network.inputs, stored)
+        if data.from_images and not (stored.mean or stored.scale):
+            notify("note: pixels go in as 0 to 255; set --mean and --scale if the model differs")
+        if preprocessing.given and not (data.from_images or calibration):
+            notify("note: image options do not apply to arrays, which go in as they are")
+        scores = predictions.scores_output(network.outputs, labels)
+        with progress_bar(f"Running on {backend}") as progress:
+            results = session.run(None, data.feed, progress=progress)
+    outputs = {value.name: array for value, array in zip(network.outputs, results, strict=True)}
+
+    # The golden model needs no schedule, so it is spared compiling unless a report is wanted.
+    report = session.report if report_file or backend != "golden" else {}
+    comparison = None
+    if compare:
+        from abmspconv.runtime.compare import compare_layers
+
+        with progress_bar("Comparing layers") as progress:
+            comparison = compare_layers(session, data.feed, results, progress=progress)
+        report["comparison"] = msgspec.to_builtins(comparison)
+    if output:
+        save_arrays(output, outputs)
+    options.write_report(report_file, report)
+
+    if scores:
+        predictions.show_top(outputs[scores.name], data.names, labels, top)
+    else:
+        for name, array in outputs.items():
+            say(f"{name}: {array.dtype} {array.shape}")
+    if report.get("cycles"):
+        say()
+        tables.show_cycles(report)
+        if breakdown:
+            say()
+            tables.show_breakdown(report)
+    tables.show_host_nodes({"host_nodes": [node.name for node in network.host_nodes]})
+    if comparison:
+        say()
+        tables.show_comparison(report["comparison"], backend)
+        if comparison.first_difference:
+            raise AbmError(comparison.first_difference)
