@@ -38,7 +38,7 @@ def run(
         typer.Option("--compare", help="Check each layer: backend, golden model, ONNX Runtime."),
     ] = False,
     waveform: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Record the simulation's signals.")
+        Path | None, typer.Option(metavar="FILE.vcd", help="Record the simulation's signals.")
     ] = None,
     input_shape: options.InputShape = None,
     calibration: options.Calibration = None,

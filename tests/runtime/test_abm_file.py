@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from abmspconv import InferenceSession, Preprocessing, compile_model
+from abmspconv.errors import ArchitectureError, ModelError
+from abmspconv.runtime import abm_file
+from onnx_models import DEMO_MODEL
+
+STORED = Path(__file__).with_name("version1.abm")
+
+
+@pytest.mark.parametrize("backend", ["golden", "rtl"])
+def test_a_version_1_file_still_gives_onnx_runtimes_results(backend):
+    saved = np.load(STORED.with_suffix(".npz"))
+    with InferenceSession(STORED, backend=backend) as session:
+        (output,) = session.run(None, {"x": saved["x"]})
+    assert np.array_equal(output, saved["expected"])
+    assert session.report["batch"] == 2
+    assert session.model.preprocessing.channel_order == "bgr"
+
+
+def test_a_saved_model_keeps_its_schedule_and_architecture(tmp_path, monkeypatch):
+    compiled = compile_model(DEMO_MODEL, arch="ecp5-85", batch=3)
+    compiled.save(tmp_path / "no-suffix")
+    monkeypatch.delattr("abmspconv.compiler.compile_network")
+    assert compile_model(tmp_path / "no-suffix").executable() == compiled.executable()
+    with pytest.raises(ArchitectureError, match="bus_bytes is 8 in the model and 4 in small"):
+        compile_model(tmp_path / "no-suffix", arch="small")
+
+
+def test_a_schedule_for_another_core_version_is_made_again(tmp_path):
+    contents = abm_file.read(STORED)
+    contents.identity += 1000
+    contents.executable = msgspec.Raw(msgspec.msgpack.encode("fields that this release lacks"))
+    abm_file.write(tmp_path / "old.abm", contents)
+    executable = compile_model(tmp_path / "old.abm").executable()
+    assert executable.batch == 2 and executable.image
+
+
+def test_given_image_options_replace_stored_ones():
+    options = compile_model(STORED, preprocessing=Preprocessing(mean=(3,))).preprocessing
+    assert (options.mean, options.scale) == ((3,), (1 / 128,))
+
+
+def test_any_flipped_bit_is_damage(tmp_path):
+    clean = STORED.read_bytes()
+    for offset in [*range(52), *range(52, len(clean), 97), len(clean) - 1]:
+        damaged = bytearray(clean)
+        damaged[offset] ^= 1 << offset % 8
+        (tmp_path / "flipped.abm").write_bytes(damaged)
+        with pytest.raises(ModelError, match="damaged"):
+            compile_model(tmp_path / "flipped.abm")
+
+
+@pytest.mark.parametrize(("kept", "message"), [(0, "not an"), (30, "truncated"), (-1, "truncated")])
+def test_truncation_is_named(tmp_path, kept, message):
+    (tmp_path / "cut.abm").write_bytes(STORED.read_bytes()[:kept])
+    with pytest.raises(ModelError, match=message):
+        compile_model(tmp_path / "cut.abm")
+
+
+def test_a_newer_version_asks_for_an_upgrade(tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(abm_file, "VERSION", abm_file.VERSION + 1)
+        compile_model(STORED).save(tmp_path / "new.abm")
+    with pytest.raises(ModelError, match="upgrade abmspconv"):
+        compile_model(tmp_path / "new.abm")

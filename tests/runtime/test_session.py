@@ -1,0 +1,65 @@
+import numpy as np
+import onnxruntime
+import pytest
+
+from abmspconv import AbmError, InferenceSession
+from onnx_models import DEMO_MODEL, Builder, random_feeds, reference
+
+
+def branching(batch="batch"):
+    """Two inputs and two outputs, with a host node between two core steps."""
+    b = Builder(seed=2, batch=batch)
+    x, y = b.input((2, 5, 5)), b.input((3, 5, 5))
+    middle = b.op("Sigmoid", b.conv(x, 3, (1, 1)))
+    return b.model(b.gemm(b.flatten(b.concat(middle, y, like=y)), 4), middle)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "batch", "images"), [(1, None, 9), ("n", 4, 5), (1, 8, 1), (3, 2, 9), (3, None, 12)]
+)
+@pytest.mark.parametrize("backend", ["golden", "rtl"])
+def test_any_batch_agrees_with_onnx_runtime(backend, fixed, batch, images):
+    model = branching(fixed)
+    feeds = random_feeds(model, images)
+    with InferenceSession(model, backend=backend, batch=batch) as session:
+        outputs = session.run(None, feeds)
+    for got, expected in zip(outputs, reference(model, feeds).values(), strict=True):
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        assert np.abs(got.astype(int) - expected).max() <= 1
+    assert session.report["images"] == images
+
+
+def test_one_session_runs_batches_of_different_lengths():
+    model = branching()
+    feeds = random_feeds(model, 9)
+    name = model.graph.output[1].name
+    (expected,) = InferenceSession(model, backend="golden").run([name], feeds)
+    with InferenceSession(model) as session:
+        for images, batch in [(9, 5), (2, 2), (8, 8)]:
+            shares = []
+            part = {key: array[:images] for key, array in feeds.items()}
+            (got,) = session.run([name], part, progress=shares.append)
+            assert np.array_equal(got, expected[:images])
+            assert session.report["batch"] == batch
+            assert shares == sorted(shares) and shares[-1] == pytest.approx(1)
+
+
+def test_inputs_and_outputs_are_described_as_onnx_runtime_does():
+    ours, theirs = InferenceSession(DEMO_MODEL), onnxruntime.InferenceSession(DEMO_MODEL)
+    described = [
+        [(v.name, v.type, v.shape[1:]) for v in (*session.get_inputs(), *session.get_outputs())]
+        for session in (ours, theirs)
+    ]
+    assert described[0] == described[1]
+
+
+def test_misuse_is_explained():
+    with pytest.raises(AbmError, match=r"choose from golden.* rtl"):
+        InferenceSession(DEMO_MODEL, backend="fpga")
+    with pytest.raises(AbmError, match="from 1 to 1024"):
+        InferenceSession(DEMO_MODEL, batch=0)
+    session = InferenceSession(DEMO_MODEL, backend="golden")
+    with pytest.raises(AbmError, match=r"outputs are \['logits'\]"):
+        session.run(["scores"], {})
+    with pytest.raises(AbmError, match="no report"):
+        _ = session.report
