@@ -10,7 +10,7 @@ from abmspconv_hw.cache import Notify, cached, fingerprint
 from abmspconv_sim import toolchain
 
 SOURCES = [Path(__file__).with_name(name) for name in ("harness.cpp", "memory_model.h")]
-OPTIMISATION = "-O1"
+OPTIMISATION = "-O2"
 OPTIONS = [
     *("-O3", "--x-assign", "fast", "--x-initial", "unique", "--no-assert"),
     # The compiler's time grows faster than the size of a function, and files compile in parallel.
