@@ -32,7 +32,7 @@ def inspect(
     report["preprocessing"] = compiled.preprocessing.given
     report["memory_map"] = [region._asdict() for region in memory_map(compiled)]
     if layer is not None:
-        report["q_tables"] = q_tables(compiled.network, layer)
+        report["q_tables"] = q_tables(compiled, layer)
     options.write_report(report_file, report)
     if layer is not None:
         for index, entries in enumerate(report["q_tables"]):

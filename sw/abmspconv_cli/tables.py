@@ -5,6 +5,8 @@ from typing import Any
 from abmspconv_cli.terminal import say, table
 
 Report = dict[str, Any]
+# These leave room for layer names in 80 columns.
+_SHORT_CAUSES = {"accumulating": "busy", "empty_lanes": "empty lanes", "synchronisation": "sync"}
 
 
 def operator(row: Report) -> str:
@@ -41,7 +43,7 @@ def _busy(row: Report) -> str:
 def show_breakdown(report: Report) -> None:
     """Where the engines' cycles went."""
     table(
-        ["layer", *(cause.replace("_", " ") for cause in report["cycle_shares"])],
+        ["layer", *(_SHORT_CAUSES.get(cause, cause) for cause in report["cycle_shares"])],
         (
             [row["name"], *(f"{share:.1%}" for share in row["cycle_shares"].values())]
             for row in [*report["layers"], report | {"name": "total"}]

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from abmspconv.compiler import encode
 from abmspconv.errors import InputError
-from abmspconv.network import Network
 from abmspconv.runtime.model import CompiledModel
 from abmspconv.runtime.report import scheduled_layers
 from abmspconv.spec.registers import LOG_BEATS
@@ -46,13 +45,13 @@ def memory_map(model: CompiledModel) -> list[Region]:
     return sorted(regions)
 
 
-def q_tables(network: Network, name: str) -> list[list[tuple[int, int]]]:
+def q_tables(model: CompiledModel, name: str) -> list[list[tuple[int, int]]]:
     """(VAL, NUM) entries for each whole filter of a layer, before any tiling splits them."""
-    layers = [layer for layer in network.layers() if layer.name == name]
+    layers = [layer for layer in model.network.layers() if layer.name == name]
     if not layers:
         raise InputError(f"the core runs no layer named '{name}'")
     return [
         list(zip(encoded.values.tolist(), encoded.counts.tolist(), strict=True))
         for layer in layers
-        for encoded in encode(layer.centred_weights())
+        for encoded in encode(layer.centred_weights(), model.architecture.ng)
     ]
