@@ -43,7 +43,7 @@ def _busy(row: Report) -> str:
 def show_breakdown(report: Report) -> None:
     """Where the engines' cycles went."""
     table(
-        ["layer", *(_SHORT_CAUSES.get(cause, cause) for cause in report["cycle_shares"])],
+        ["layer", *(_SHORT_CAUSES.get(cause) or cause for cause in report["cycle_shares"])],
         (
             [row["name"], *(f"{share:.1%}" for share in row["cycle_shares"].values())]
             for row in [*report["layers"], report | {"name": "total"}]
