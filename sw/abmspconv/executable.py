@@ -24,7 +24,8 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
 
     layer: int  # index into the step's layers
     pooled: bool  # the next layer is fused into this one
-    positions: int  # accumulates for one output pixel, over all filters
+    positions: int  # non-zero weights: the accumulates that one output pixel needs
+    second_terms: int  # further accumulates, which the encoder spends to save multiplies
     runs: int  # multiplies for one output pixel, over all filters
     weights_address: int
     weights_bytes: int

@@ -96,8 +96,10 @@ class CycleModel:
         fresh = mean_vectors * geometry.row_step * row_words if chunks == 1 else held
         first = held + (fresh - vectors * geometry.row_step * row_words if chunks == 1 else 0)
 
-        runs, long_work = self._stats.estimate(chunks, arch.ng)
-        work = np.where(lanes <= arch.groups, self._stats.estimate(chunks, 1)[1], long_work)
+        short, full = (self._stats.estimate(chunks, turns) for turns in (1, arch.ng))
+        runs, positions, work = (
+            np.where(lanes <= arch.groups, *w) for w in zip(short, full, strict=True)
+        )
         task = np.maximum(mean_vectors * work, HEADER_CYCLES + mean_vectors * runs)
         tasks = np.ceil(filters / arch.nknl)
         results = filters * mean_vectors
@@ -109,7 +111,7 @@ class CycleModel:
             drain * (runs if layer.maximum else 1), stored * (self._store.cycles * share + 1)
         )
 
-        entries = HEADER_ENTRIES + runs + self._stats.positions / chunks + arch.row_entries
+        entries = HEADER_ENTRIES + runs + positions + arch.row_entries
         weight_beats = tasks * entries / arch.row_entries * arch.row_beats
         program = WINDOW.units(WORD_BITS) + self._store.words * share
         bus = weight_beats * (1 + 1 / arch.refill_rows(arch.dw) / arch.row_beats) + 2 * tasks

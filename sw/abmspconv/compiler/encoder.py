@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from abmspconv.compiler.basis import MAGNITUDES, rewrite_rare
 from abmspconv.errors import ModelError
-from abmspconv.spec.weights import MAX_RUN, RUN
-
-MAGNITUDES = RUN.limit("val") + 1
+from abmspconv.spec.weights import MAX_RUN
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,11 @@ def run_cycles(runs: np.ndarray, counts: np.ndarray, ng: int, fifo_depth: int) -
 
 
 def encode(weights: np.ndarray, ng: int = 1) -> list[EncodedFilter]:
-    """Encode integer weights (filters, ...) from -255 to 255, with no zero point."""
+    """Encode integer weights (filters, ...) from -255 to 255, with no zero point.
+
+    With `ng` above one, runs are shaped to keep that many accumulators to a multiplier busy, and
+    a position may then be in two runs whose values add up to its weight.
+    """
     weights = np.asarray(weights)
     if weights.dtype.kind not in "iu" or weights.ndim < 2 or not weights.size:
         raise ModelError(
@@ -117,7 +120,9 @@ def encode(weights: np.ndarray, ng: int = 1) -> list[EncodedFilter]:
     flat = weights.reshape(len(weights), -1)
     filters, positions = np.nonzero(flat)
     values = flat[filters, positions].astype(np.int64)
-    runs = group_runs(filters, np.abs(values), ng=ng, max_runs=flat.shape[1])
+    terms, values = rewrite_rare(filters, values, ng=ng, max_positions=2 * flat.shape[1])
+    runs = group_runs(filters[terms], np.abs(values), ng=ng, max_runs=2 * flat.shape[1])
+    order = terms[runs.order]
 
     def cut(array: np.ndarray, owners: np.ndarray) -> list[np.ndarray]:
         return np.split(array, np.searchsorted(owners, np.arange(1, len(flat))))
@@ -125,8 +130,8 @@ def encode(weights: np.ndarray, ng: int = 1) -> list[EncodedFilter]:
     columns = (
         cut(runs.values, runs.filters),
         cut(runs.counts, runs.filters),
-        cut(positions[runs.order], filters),
-        cut(values[runs.order] < 0, filters),
+        cut(positions[order], filters[order]),
+        cut(values[runs.order] < 0, filters[order]),
     )
     return [EncodedFilter(*parts) for parts in zip(*columns, strict=True)]
 
@@ -136,5 +141,5 @@ def decode(filters: list[EncodedFilter], shape: tuple[int, ...]) -> np.ndarray:
     weights = np.zeros((len(filters), math.prod(shape[1:])), np.int16)
     for row, encoded in zip(weights, filters, strict=True):
         magnitudes = np.repeat(encoded.values, encoded.counts)
-        row[encoded.positions] = np.where(encoded.negative, -magnitudes, magnitudes)
+        np.add.at(row, encoded.positions, np.where(encoded.negative, -magnitudes, magnitudes))
     return weights.reshape(shape)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from abmspconv.compiler.basis import rewrite_rare
 from abmspconv.compiler.encoder import group_runs, run_cycles
 from abmspconv.compiler.plan import Plan
 from abmspconv.spec.architecture import Architecture
@@ -21,20 +22,21 @@ class FilterLists:
     cycles: np.ndarray  # for one vector
     runs: np.ndarray  # uint16
     positions: np.ndarray  # uint16
+    nonzeros: np.ndarray  # (filters,)
     weight_sums: np.ndarray  # (filters,)
-    negative_sums: np.ndarray  # (filters,): the magnitudes of the negative weights
+    negative_sums: np.ndarray  # (filters,): the magnitudes of the terms that are subtracted
 
     @property
-    def _padding(self) -> int:
+    def _blanks(self) -> int:
         return int(np.count_nonzero(RUN.extract(self.runs, "val") == 0))
 
     @property
-    def nonzeros(self) -> int:
-        return len(self.positions) - self._padding
+    def multiplies(self) -> int:
+        return len(self.runs) - self._blanks
 
     @property
-    def multiplies(self) -> int:
-        return len(self.runs) - self._padding
+    def second_terms(self) -> int:
+        return len(self.positions) - self._blanks - int(self.nonzeros.sum())
 
 
 def max_runs(arch: Architecture) -> int:
@@ -67,13 +69,19 @@ def _encode(plan: Plan, arch: Architecture, filters: slice) -> tuple[np.ndarray,
     else:
         chunk, word = np.divmod(plane * geometry.group_channels + channel, plan.chunk_words)
         word, lists = word[index], owner * plan.chunks + chunk[index]
-    positions = POSITION.pack_array(tap=tap[column][index], word=word, negative=values < 0)[:, 0]
+    weight_sums = np.bincount(owner, values, len(weights)).astype(np.int64)
+    nonzeros = np.bincount(owner, minlength=len(weights))
+
+    turns = 1 if plan.widest_strip(arch) <= arch.groups else arch.ng
+    longest = arch.resident_entries(arch.dw) if plan.window_vectors > 1 else HEADER.limit("total")
+    terms, values = rewrite_rare(lists, values, ng=turns, max_positions=longest)
+    lists, tap = lists[terms], tap[column][index[terms]]
+    positions = POSITION.pack_array(tap=tap, word=word[terms], negative=values < 0)[:, 0]
 
     # An engine always multiplies at least once, so an empty list gets one weight of zero.
     position_counts = np.bincount(lists, minlength=len(weights) * plan.chunks)
     empty = np.flatnonzero(position_counts == 0)
     blank = np.zeros(len(empty), np.uint16)
-    turns = 1 if plan.widest_strip(arch) <= arch.groups else arch.ng
     runs = group_runs(
         np.concatenate((lists, empty)),
         np.concatenate((np.abs(values), blank)),
@@ -88,8 +96,9 @@ def _encode(plan: Plan, arch: Architecture, filters: slice) -> tuple[np.ndarray,
         run_cycles(run_counts, runs.counts, turns, arch.fifo_depth),
         RUN.pack_array(val=runs.values, num=runs.counts)[:, 0],
         np.concatenate((positions, blank))[runs.order],
-        np.bincount(owner, values, len(weights)).astype(np.int64),
-        np.bincount(owner, np.maximum(-values, 0), len(weights)).astype(np.int64),
+        nonzeros,
+        weight_sums,
+        np.bincount(owner[terms], np.maximum(-values, 0), len(weights)).astype(np.int64),
     )
 
 

@@ -1,14 +1,23 @@
 """What planning needs to know of a layer's weights."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from abmspconv.compiler.encoder import MAGNITUDES
+from abmspconv.compiler.basis import MAGNITUDES, balance
 from abmspconv.network import Layer
-from abmspconv.spec.weights import MAX_RUN
+from abmspconv.spec.weights import HEADER, MAX_RUN
 
 _SAMPLE_FILTERS = 32
+_COVER = 0.85
+_SHARPNESS = 12
+
+
+class Work(NamedTuple):
+    runs: float
+    positions: float
+    cycles: float
 
 
 @dataclass(frozen=True)
@@ -29,11 +38,23 @@ class FilterStats:
         repeats = np.stack([np.bincount(row, minlength=MAGNITUDES)[1:] for row in magnitudes])
         return cls(int(counts.max()), float(np.maximum(counts, 1).mean()), repeats, layer.maximum)
 
-    def estimate(self, chunks: int, turns: int) -> tuple[float, float]:
-        """A filter's mean runs, and its cycles at `turns` a run, for one of `chunks` chunks."""
-        counts = self.repeats / chunks
-        present = 1 - (1 - 1 / chunks) ** self.repeats
-        runs = np.maximum((counts if self.singly else present + counts // MAX_RUN).sum(axis=1), 1)
+    def estimate(self, chunks: int, turns: int) -> Work:
+        """What a filter takes on average for one of `chunks` chunks, at `turns` cycles a run."""
+        repeats = np.random.default_rng(0).binomial(self.repeats, 1 / chunks)
+        nonzeros = np.maximum(repeats.sum(axis=1), 1)
+        runs, positions = np.maximum(np.count_nonzero(repeats, axis=1), 1), nonzeros
+        if self.singly:
+            runs = nonzeros
+        elif turns > 1:
+            size, accumulates = balance(-np.sort(-repeats, axis=1), turns, HEADER.limit("total"))
+            # A basis of k makes about k * k magnitudes, so it cannot be much smaller than this.
+            reach = len(repeats.T) - (repeats[:, ::-1] > 0).argmax(axis=1)
+            least = np.ceil(_COVER * np.sqrt(reach * np.log1p(runs**2 / reach))).astype(np.int64)
+            runs = np.minimum(runs, np.maximum(size, least))
+            positions = np.maximum(accumulates[np.arange(len(runs)), runs - 1], 1)
+        runs = runs + positions // MAX_RUN * (not self.singly)
         # Near the balance of the two limits, the FIFOs fall a little short of hiding either.
-        cycles = (counts.sum(axis=1) ** 8 + (turns * runs) ** 8) ** (1 / 8) if turns > 1 else 0
-        return float(runs.mean()), float(np.maximum(cycles, self.positions / chunks).mean())
+        bounds = np.stack((positions, turns * runs)).astype(np.float64)
+        cycles = np.linalg.norm(bounds, _SHARPNESS, axis=0) if turns > 1 else positions
+        scale = max(self.positions / chunks, 1) / nonzeros.mean()
+        return Work(*(float(each.mean() * scale) for each in (runs, positions, cycles)))

@@ -61,7 +61,8 @@ def _schedule(
             Stage(
                 layer=stage.index,
                 pooled=plan.geometry.pooled,
-                positions=stage.lists.nonzeros,
+                positions=int(stage.lists.nonzeros.sum()),
+                second_terms=stage.lists.second_terms,
                 runs=stage.lists.multiplies,
                 weights_address=len(image),
                 weights_bytes=len(weights),

@@ -24,10 +24,10 @@ class Scheduled(NamedTuple):
     key: tuple[int, int] | None  # step and stage
     fused_into: str | None = None
 
-    @property
-    def lane_cycles(self) -> int:
-        """Useful accumulator cycles for one image."""
-        return self.stage.positions * self.layer.pixels if self.stage else 0
+    def lane_cycles(self, images: int) -> np.ndarray:
+        """Accumulator cycles that the weights need, and those spent in place of multiplies."""
+        terms = (self.stage.positions, self.stage.second_terms) if self.stage else (0, 0)
+        return np.array(terms) * self.layer.pixels * images
 
 
 def scheduled_layers(network: Network, executable: Executable) -> Iterator[Scheduled]:
@@ -57,20 +57,23 @@ def _layer_row(scheduled: Scheduled, images: int, starts: int) -> Report:
         "encoded_bytes": stage.weights_bytes if stage else 0,
         "dense_ops": 2 * weights * outputs,
         "accumulates": stage.positions * outputs if stage else 0,
+        "extra_accumulates": stage.second_terms * outputs if stage else 0,
         "multiplies": stage.runs * outputs if stage else 0,
         "predicted_cycles": stage.predicted_cycles * starts if stage else 0,
     }
 
 
-def _measured(counters: Mapping[str, int], lane_cycles: int, architecture: Architecture) -> Report:
-    """What the core's counters say of a span that held `lane_cycles` useful accumulates."""
+def _measured(
+    counters: Mapping[str, int], lane_cycles: np.ndarray, architecture: Architecture
+) -> Report:
+    """What the core's counters say of a span that held these `lane_cycles`."""
     counters = {name: int(counters.get(name, 0)) for name in COUNTERS}
     available = counters["cycles"] * architecture.engines
-    useful = lane_cycles / architecture.svec
+    useful, traded = (lane_cycles / architecture.svec).tolist()
     spent = {
         "accumulating": useful,
-        "empty_lanes": counters["accumulating"] - useful,
-        "multiplier": counters["stall_multiplier"],
+        "empty_lanes": counters["accumulating"] - useful - traded,
+        "multiplier": counters["stall_multiplier"] + traded,
         "memory": counters["stall_weights"] + counters["stall_features"],
         "output": counters["stall_output"],
     }
@@ -90,7 +93,14 @@ def _summary(model: CompiledModel, images: int) -> Report:
     executable = model.executable(model.batch_for(images))
     starts = ceil_div(images, executable.batch)
     rows = [_layer_row(s, images, starts) for s in scheduled_layers(model.network, executable)]
-    summed = ("weights", "zero_weights", "dense_ops", "accumulates", "multiplies")
+    summed = (
+        "weights",
+        "zero_weights",
+        "dense_ops",
+        "accumulates",
+        "extra_accumulates",
+        "multiplies",
+    )
     return {
         "architecture": msgspec.to_builtins(model.architecture),
         "batch": executable.batch,
@@ -119,7 +129,7 @@ def run_report(
         layers = list(scheduled_layers(model.network, model.executable(report["batch"])))
         for row, layer in zip(report["layers"], layers, strict=True):
             own = counters.stages[layer.key] if layer.key else {}
-            row |= _measured(own, layer.lane_cycles * images, model.architecture)
-        lane_cycles = sum(layer.lane_cycles for layer in layers) * images
+            row |= _measured(own, layer.lane_cycles(images), model.architecture)
+        lane_cycles = sum((layer.lane_cycles(images) for layer in layers), np.zeros(2))
         report |= _measured(counters.total, lane_cycles, model.architecture)
     return report
