@@ -21,7 +21,11 @@ INTERNAL_ATTRIBUTES = ("generator", "top", "src", "amaranth.hierarchy", "amarant
 MEMORY_INITIALISER = re.compile(r"^ *cell \$meminit.*\n(?:.*\n)*? *end\n", re.MULTILINE)
 EMPTY_WIRE = re.compile(r"^(?: *\(\*.*\n)* *wire (?:signed )?\[-1:0\] .*\n", re.MULTILINE)
 """Yosys declares zero-width signals, though it never uses them."""
-RELAY_MODULE = re.compile(r"^module \S+\.relay[^.\s]*$", re.MULTILINE)
+MODULE = re.compile(r"^((?:attribute .*\n)*)module (\S+)\n((?:.*\n)*?)end\n", re.MULTILINE)
+INSTANCE = re.compile(r"^  cell (\S+)", re.MULTILINE)
+KEPT_MODULE = re.compile(r"^module \S+\.(relay|group|multiplier)_\w+$", re.MULTILINE)
+"""Relays are deliberate copies of a register, which synthesis would otherwise merge. Accumulator
+groups and multipliers repeat hundreds of times, and mapping each once saves time and memory."""
 
 
 def ports(component: wiring.Component) -> Iterator[tuple[str, Value, bool]]:
@@ -59,12 +63,26 @@ def _rtlil(component: wiring.Component, module: str) -> str:
             gc.enable()
 
 
+def _share_modules(design: str) -> str:
+    """Amaranth writes a module for each instance. Keep the first of those that are the same."""
+    modules = MODULE.findall(design)
+    first_with: dict[str, str] = {}
+    shared: dict[str, str] = {}
+    texts = []
+    # Children first, so that parents which differ only in their children's names also match.
+    for attributes, name, body in sorted(modules, key=lambda module: -module[1].count(".")):
+        body = INSTANCE.sub(lambda cell: f"  cell {shared.get(cell[1], cell[1])}", body)
+        shared[name] = first_with.setdefault(body, name)
+        if shared[name] == name:
+            texts.append(f"{attributes}module {name}\n{body}end\n")
+    return "".join(reversed(texts))
+
+
 def emit(component: wiring.Component, module: str) -> str:
-    """Submodules are named `module.path`. Memories lose their initial contents."""
+    """Submodules are named `module.path` by their first instance. Memories start undefined."""
     # Initialisers would be most of the file, and nothing reads a word before writing it.
-    design = MEMORY_INITIALISER.sub("", _rtlil(component, module))
-    # Relays are deliberate copies of a register, which synthesis would otherwise merge.
-    design = RELAY_MODULE.sub(r'attribute \\keep_hierarchy "yes"\n\g<0>', design)
+    design = _share_modules(MEMORY_INITIALISER.sub("", _rtlil(component, module)))
+    design = KEPT_MODULE.sub(r'attribute \\keep_hierarchy "yes"\n\g<0>', design)
     removals = " ".join(f"-remove {name}" for name in INTERNAL_ATTRIBUTES)
     script = [
         f"read_rtlil <<rtlil\n{design}\nrtlil",

@@ -19,7 +19,7 @@ MAX_SEED = (1 << 31) - 1
 TARGET_MHZ = 150
 NEXTPNR_OPTIONS = ("--package", "CABGA381", "--speed", "8", "--freq", str(TARGET_MHZ))
 
-ABSORB_RELAYS = f"setattr -mod -unset keep_hierarchy {DEFAULT_MODULE}.*; flatten"
+ABSORB_KEPT = f"setattr -mod -unset keep_hierarchy {DEFAULT_MODULE}.*; flatten"
 """Once optimisation is over, kept submodules join the core, to be counted with it."""
 
 # The counts are written last, so their file marks a finished synthesis.
@@ -27,14 +27,14 @@ SCRIPTS = {
     "xc7": f"""
         read_verilog design.v
         synth_xilinx -family xc7 -top {DEFAULT_MODULE} -flatten -noiopad -noclkbuf
-        {ABSORB_RELAYS}
+        {ABSORB_KEPT}
         tee -q -o counts.json stat -json
     """,
     "ecp5": f"""
         read_verilog design.v pinless.v
         setattr -mod -set keep_hierarchy 1 {DEFAULT_MODULE}
         synth_ecp5 -top {pinless.TOP} -nowidelut -run :check
-        {ABSORB_RELAYS}
+        {ABSORB_KEPT}
         hierarchy -check
         blackbox =A:whitebox
         write_json netlist.json

@@ -11,7 +11,7 @@ from abmspconv.spec.architecture import READ_BURST_BEATS, Architecture, index_bi
 from abmspconv_hw.bus import axi
 from abmspconv_hw.bus.master import Master
 from abmspconv_hw.bus.ports import read_port
-from abmspconv_hw.bus.queue import Queue
+from abmspconv_hw.parts.queue import RegisteredQueue
 
 
 class ReadMaster(Master):
@@ -33,7 +33,7 @@ class ReadMaster(Master):
         m = Module()
         tag_bits = max(1, index_bits(len(self.clients)))
         addresser = self._add_addresser(m, "ar", READ_BURST_BEATS, tag_bits)
-        m.submodules.owners = owners = Queue(tag_bits, depth=axi.OUTSTANDING_BURSTS)
+        m.submodules.owners = owners = RegisteredQueue(tag_bits, depth=axi.OUTSTANDING_BURSTS)
 
         asking = Cat(client.request.valid for client in self.clients)
         grant = Signal(len(self.clients))

@@ -11,7 +11,7 @@ from abmspconv_hw.bus import axi
 from abmspconv_hw.bus.addresser import Addresser
 from abmspconv_hw.bus.master import Master
 from abmspconv_hw.bus.ports import WRITE_TAG_BITS, write_port
-from abmspconv_hw.bus.queue import Queue
+from abmspconv_hw.parts.queue import RegisteredQueue
 
 
 class WriteMaster(Master):
@@ -37,15 +37,15 @@ class WriteMaster(Master):
         bus, bus_bytes = self.bus, self._arch.bus_bytes
         addresser = self._add_addresser(m, "aw", WRITE_BURST_BEATS, WRITE_TAG_BITS)
         flush = Signal()
-        beats = Queue(
+        beats = RegisteredQueue(
             data.StructLayout({"data": 8 * bus_bytes, "strobe": bus_bytes}),
             depth=2 * WRITE_BURST_BEATS,
         )
         m.submodules.beats = ResetInserter(flush)(beats)
-        m.submodules.lengths = lengths = Queue(
+        m.submodules.lengths = lengths = RegisteredQueue(
             range(WRITE_BURST_BEATS), depth=axi.OUTSTANDING_BURSTS
         )
-        m.submodules.unanswered = unanswered = Queue(
+        m.submodules.unanswered = unanswered = RegisteredQueue(
             data.StructLayout({"tag": WRITE_TAG_BITS, "final": 1}), depth=axi.OUTSTANDING_BURSTS
         )
         self._gather(m, beats, addresser)
@@ -99,7 +99,7 @@ class WriteMaster(Master):
         ]
         return m
 
-    def _gather(self, m: Module, beats: Queue, addresser: Addresser) -> None:
+    def _gather(self, m: Module, beats: RegisteredQueue, addresser: Addresser) -> None:
         """Buffer the client's beats, and make a request of each burst as it ends."""
         beat, complete = self.client.beat, addresser.request.valid
         request = Signal(addresser.request_layout, reset_less=True)

@@ -46,7 +46,9 @@ class AccumulatorGroup(wiring.Component):
         tap, shift = self.control.operand.tap, self.control.shift
         invert = self.control.operand.negative.replicate(8)
         for lane, (near, middle, far) in enumerate(self.features):
-            feature = Mux(tap[1], far & (~tap[0]).replicate(8), Mux(tap[0], middle, near))
+            # Passing the low tap bit through the first multiplexer makes this two LUT4s a bit.
+            first = Mux(tap[1], tap[0].replicate(8), Mux(tap[0], middle, near))
+            feature = Mux(tap[1], far & ~first, first)
             operand = delay(m, (feature ^ invert).as_signed(), f"operand_{lane}")
 
             accumulator = Signal(SUM, name=f"accumulator_{lane}", reset_less=True)

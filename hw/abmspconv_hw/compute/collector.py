@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture, index_bits
+from abmspconv.spec.architecture import SUM_BITS, Architecture, index_bits
 from abmspconv_hw.compute.engine import DRAIN_LATENCY, drain_port
 from abmspconv_hw.compute.rounder import SCALING
 from abmspconv_hw.parts.pipeline import delay, pick, select, select_latency
@@ -62,7 +62,7 @@ class Collector(wiring.Component):
                 "room": In(1),
                 "reserve": Out(1),
                 "beats": Out(stream.Signature(drain_beat(arch), always_ready=True)),
-                "sums": Out(signed(arch.sum_bits)).array(arch.nout),
+                "sums": Out(signed(SUM_BITS)).array(arch.nout),
             }
         )
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amaranth import Module, Signal, signed
+from amaranth import Module, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import TAPS, Architecture
+from abmspconv.spec.architecture import SUM_BITS, TAPS, Architecture
 from abmspconv_hw.compute.accumulator_group import AccumulatorGroup, accumulator_control
 from abmspconv_hw.compute.round_robin_multiplier import (
     RoundRobinMultiplier,
@@ -46,7 +46,7 @@ class Datapath(wiring.Component):
             {
                 "control": In(datapath_control(arch)),
                 "features": In(8).array(arch.word_lanes),
-                "results": Out(signed(arch.sum_bits)).array(arch.groups),
+                "results": Out(signed(SUM_BITS)).array(arch.groups),
             }
         )
 
@@ -54,16 +54,19 @@ class Datapath(wiring.Component):
         m = Module()
         arch = self._arch
         cluster_groups = max(1, CLUSTER_LANES // arch.ng)
-        control: Any = Signal(0)
+        control: dict[str, Any] = {}
         for index in range(arch.groups):
             if index % cluster_groups == 0:
-                control = relay(m, self.control, str(index // cluster_groups))
+                control = {
+                    name: relay(m, self.control[name], f"{name}_{index // cluster_groups}")
+                    for name in self.control.shape().members
+                }
             m.submodules[f"group_{index}"] = group = AccumulatorGroup(arch)
             m.submodules[f"multiplier_{index}"] = multiplier = RoundRobinMultiplier(arch)
             m.d.comb += [
-                group.control.eq(control.accumulate),
-                multiplier.control.eq(control.multiply),
-                multiplier.read.eq(control.read),
+                group.control.eq(control["accumulate"]),
+                multiplier.control.eq(control["multiply"]),
+                multiplier.read.eq(control["read"]),
                 self.results[index].eq(multiplier.result),
             ]
             for turn, lane in enumerate(range(index, arch.svec, arch.groups)):

@@ -6,7 +6,7 @@ from amaranth import Module, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import SUM_BITS, Architecture
 from abmspconv.spec.registers import ACTIVITIES
 from abmspconv_hw.buffers import ft_buffer
 from abmspconv_hw.buffers.q_table import QTable
@@ -36,7 +36,7 @@ def drain_port(arch: Architecture) -> wiring.Signature:
             "results": Out(stream.Signature(RESULT)),
             "turn": In(range(arch.ng)),
             "release": In(1),
-            "sums": Out(signed(arch.sum_bits)).array(arch.groups),
+            "sums": Out(signed(SUM_BITS)).array(arch.groups),
         }
     )
 

@@ -6,7 +6,7 @@ from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import SUM_BITS, Architecture
 from abmspconv.spec.weights import RUN
 from abmspconv_hw.compute.accumulator_group import SUM
 from abmspconv_hw.parts.pipeline import delay, pick
@@ -52,13 +52,13 @@ class RoundRobinMultiplier(wiring.Component):
                 "control": In(multiplier_control(arch)),
                 "sums": In(SUM).array(arch.ng),
                 "read": In(result_address(arch)),
-                "result": Out(signed(arch.sum_bits)),
+                "result": Out(signed(SUM_BITS)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        shape, add = signed(self._arch.sum_bits), self.control.add
+        shape, add = signed(SUM_BITS), self.control.add
         factor = delay(m, pick(m, self.sums, self.control.turn, "picked"), "factor")
         product = delay(m, factor * self.control.val, "product")
 

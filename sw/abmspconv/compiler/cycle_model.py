@@ -1,14 +1,19 @@
-"""Predicts a layer's cycles, for many ways of tiling it at once."""
+"""Predicts a layer's cycles, for many ways of tiling it at once.
+
+A window takes as long as the slowest of the things that overlap in it: accumulating, draining,
+the bus and fetching. To that come the waits that two open windows are not enough to hide.
+"""
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from abmspconv.compiler.filter_stats import FilterStats
 from abmspconv.compiler.geometry import Geometry
 from abmspconv.compiler.patterns import Pattern, fetch_pattern, store_pattern
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import Architecture, ceil_div
 from abmspconv.spec.program import FETCH, WINDOW, WORD_BITS
 from abmspconv.spec.weights import HEADER_ENTRIES
 
@@ -17,138 +22,148 @@ MEMORY_CYCLES = 55
 OUTSTANDING_BURSTS = 16
 RETIRE_CYCLES = 90
 """From a window's last accumulate until its outputs are acknowledged."""
-MERGE_CYCLES = 30
-"""The same for a chunk that stores nothing."""
+MERGE_CYCLES = 25
+"""The same for a chunk, which stores nothing."""
 HEADER_CYCLES = 24
 TASK_CYCLES = 3
+_SHARPNESS = 16
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(NamedTuple):
     """The mean cost of carrying one word."""
 
-    moves: float
-    bursts: float
-    beats: float
+    cycles: Any
+    bus_cycles: Any
+    program_words: Any
 
     @classmethod
     def of(cls, patterns: list[Pattern]) -> "Transfer":
-        return cls(*np.mean([(p.moves, p.bursts, p.beats) for p in patterns], axis=0))
+        moves, bursts, beats = np.mean([(p.moves, p.bursts, p.beats) for p in patterns], axis=0)
+        cycles = max(moves, beats + bursts, bursts * MEMORY_CYCLES / OUTSTANDING_BURSTS)
+        return cls(cycles, beats + bursts, moves + bursts)
 
-    @property
-    def bus_cycles(self) -> float:
-        return self.beats + self.bursts
-
-    @property
-    def cycles(self) -> float:
-        return max(self.moves, self.bus_cycles, self.bursts * MEMORY_CYCLES / OUTSTANDING_BURSTS)
-
-    @property
-    def words(self) -> float:
-        return self.moves + self.bursts
+    def scaled(self, share: Any) -> "Transfer":
+        return Transfer(*(np.maximum(cost * share, 2) for cost in self))
 
 
-def _limit(*bounds: np.ndarray | float) -> np.ndarray:
+@dataclass(frozen=True)
+class _Window:
+    """A typical window of each tiling. Every field is an array over the tilings."""
+
+    task: Any  # cycles for one task
+    tasks: Any
+    compute: Any
+    drain: Any
+    bus: Any  # but for features
+    program: Any
+    retire: Any
+
+
+def _slowest(*bounds: Any) -> np.ndarray:
     """The slowest of some stages that overlap, and a little more where another is close."""
-    return np.asarray(sum(np.asarray(bound, np.float64) ** 10 for bound in bounds)) ** 0.1
+    return np.linalg.norm(np.broadcast_arrays(*bounds), _SHARPNESS, axis=0)
 
 
 class CycleModel:
     def __init__(self, geometry: Geometry, stats: FilterStats, arch: Architecture) -> None:
         self._geometry, self._stats, self._arch = geometry, stats, arch
-        layer = geometry.layer
-        # Two strips from the middle of a few short bands stand for all.
-        starts = geometry.band_starts(2 if layer.size[0] > 1 else 1)
+        # Two early strips of short bands stand for all.
+        starts = geometry.band_starts(min(2, geometry.layer.size[0]))
         strips = list(islice(geometry.strips(len(starts), arch.svec), 4))
         strips = strips[max(0, len(strips) - 3) :][:2]
-        words = range(len(geometry.columns.bases))[:4]
+        self._sampled_lanes = float(np.mean([len(strip) for strip in strips]))
         self._fetch = Transfer.of(
             [
                 fetch_pattern(geometry, strip, word, range(len(starts)), starts, arch.bus_bytes)
                 for strip in strips
-                for word in words
+                for word in range(len(geometry.columns.bases))[:4]
             ]
         )
-        width = layer.target.map_shape[2] // geometry.shrink
+        width = ceil_div(geometry.layer.target.map_shape[2], geometry.shrink)
         self._store = Transfer.of(
             [store_pattern(geometry, strip, width, starts, 0, arch.bus_bytes) for strip in strips]
         )
-        self._sampled_lanes = float(np.mean([len(strip) for strip in strips]))
 
-    def cycles(
-        self, band_rows: np.ndarray, vectors: np.ndarray, groups: np.ndarray, chunks: int
-    ) -> np.ndarray:
-        """The layer's cycles for each of some broadcast choices, whether or not they fit."""
+    def cycles(self, band_rows: Any, vectors: Any, groups: Any, chunks: int) -> np.ndarray:
+        """The layer's cycles for each of some broadcast tilings, whether or not they fit."""
         geometry, arch, layer = self._geometry, self._arch, self._geometry.layer
-        lanes = np.asarray(geometry.lanes(-(-layer.size[0] // band_rows)))
-        strips, sections = -(-lanes // arch.svec), -(-layer.groups // groups)
-        windows = -(-band_rows // vectors)
-        widest = np.minimum(lanes, arch.svec)
-        beats = (widest - 1) // arch.groups * arch.drain_parts
-        beats = beats + (widest - 1) % arch.groups // arch.nout + 1
-        blocks = -(-geometry.group_filters // (arch.dp // beats)) if chunks > 1 else 1
+        lanes = geometry.lanes(ceil_div(layer.size[0], band_rows))
+        strips, sections = ceil_div(lanes, arch.svec), ceil_div(layer.groups, groups)
+        windows, blocks = ceil_div(band_rows, vectors), 1
+        if chunks > 1:
+            room = arch.dp // arch.drain_beats(np.minimum(lanes, arch.svec))
+            blocks = ceil_div(geometry.group_filters, room)
         filters = layer.filters / sections / blocks
-        share = lanes / strips / self._sampled_lanes
+        window = self._window(lanes, strips, filters, band_rows / windows, chunks)
 
-        row_words = layer.groups / sections * geometry.group_words / geometry.kernel_rows
-        held = ((vectors - 1) * geometry.row_step + geometry.kernel_rows) * row_words / chunks
-        mean_vectors = band_rows / windows
-        fresh = mean_vectors * geometry.row_step * row_words if chunks == 1 else held
-        first = held + (fresh - vectors * geometry.row_step * row_words if chunks == 1 else 0)
-
-        short, full = (self._stats.estimate(chunks, turns) for turns in (1, arch.ng))
-        runs, positions, work = (
-            np.where(lanes <= arch.groups, *w) for w in zip(short, full, strict=True)
-        )
-        task = np.maximum(mean_vectors * work, HEADER_CYCLES + mean_vectors * runs)
-        tasks = np.ceil(filters / arch.nknl)
-        results = filters * mean_vectors
-        stored = results / geometry.shrink / chunks
-        compute = task * (np.ceil(tasks / arch.ncu) if chunks > 1 else tasks / arch.ncu)
-        spacing = 5 if chunks > 1 or layer.maximum else 3.5 if geometry.pooled else 2
-        drain = results * np.maximum(beats * lanes / strips / widest, spacing)
-        drain = np.maximum(
-            drain * (runs if layer.maximum else 1), stored * (self._store.cycles * share + 1)
-        )
-
-        entries = HEADER_ENTRIES + runs + positions + arch.row_entries
-        weight_beats = tasks * entries / arch.row_entries * arch.row_beats
-        program = WINDOW.units(WORD_BITS) + self._store.words * share
-        bus = weight_beats * (1 + 1 / arch.refill_rows(arch.dw) / arch.row_beats) + 2 * tasks
-        bus = bus + stored * self._store.bus_cycles * share
-        bus = bus + (program + tasks) * 1.125 * WORD_BITS / 8 / arch.bus_bytes
-        retire = RETIRE_CYCLES if chunks == 1 else MERGE_CYCLES + RETIRE_CYCLES / chunks
+        row = layer.groups / sections * geometry.group_words / geometry.kernel_rows
+        held = ((vectors - 1) * geometry.row_step + geometry.kernel_rows) * row / chunks
+        fresh = band_rows / windows * geometry.row_step * row if chunks == 1 else held
+        # The first window of a strip also fetches the rows that later ones inherit.
+        first = fresh + (geometry.kernel_rows - geometry.row_step) * row * (chunks == 1)
+        fetch = self._fetch.scaled(lanes / strips / self._sampled_lanes)
+        describe = FETCH.units(WORD_BITS) + fetch.program_words
         fetches = len(geometry.columns.bases) * (1 if geometry.slides else geometry.kernel_rows)
         if chunks > 1:
             fetches = 1 + geometry.group_words / geometry.group_channels / chunks
-        describe = FETCH.units(WORD_BITS) + self._fetch.words * share
 
-        def window(words: np.ndarray) -> np.ndarray:
-            fetch = words * self._fetch.cycles * share
-            fetch = np.maximum(fetch, fetches * (2 * describe + MEMORY_CYCLES) / 2)
-            # Words that only fit once the window before has retired are fetched in the open.
-            late = np.clip((held + words - arch.df) / words, 0, 1)
-            late = np.where(
-                fresh >= row_words, np.ceil(late * words / row_words) * row_words / words, late > 0
-            )
-            late = np.minimum(late, 1)
-            traffic = bus + (1 - late) * words * self._fetch.bus_cycles * share
-            busy = _limit(
-                compute, drain, traffic, (1 - late) * fetch, program + TASK_CYCLES * tasks
-            )
-            turnaround = retire + MEMORY_CYCLES
-            busy = np.where(
-                2 * words + held > arch.df, np.maximum(busy, (busy + fetch + turnaround) / 2), busy
-            )
-            # Two windows overlap, but a third waits for the first to retire.
-            overlapped = np.maximum(
-                busy, (np.maximum(busy, task) + turnaround + program + HEADER_CYCLES) / 2
-            )
-            alone = np.maximum(busy, task) + retire + task / 4
-            return np.where(
-                late > 0, alone + MEMORY_CYCLES + late * fetch, alone if chunks > 1 else overlapped
-            )
+        def fetching(words: Any) -> np.ndarray:
+            return np.maximum(words * fetch.cycles, fetches * (describe + MEMORY_CYCLES / 2))
 
-        strip = window(first) + (windows * blocks * chunks - 1) * window(fresh)
-        start = first * self._fetch.cycles * share + describe + 3 * MEMORY_CYCLES
-        return sections * strips * strip + start + task / 2 + RETIRE_CYCLES
+        def period(words: Any) -> np.ndarray:
+            """From one window to the next, which needs `words` more words."""
+            # A fetch that does not fit beside this window waits for it to retire, and is exposed.
+            piece = np.minimum(row, words)
+            late = np.clip(np.ceil((held + words - arch.df) / piece - 0.01) * piece / words, 0, 1)
+            early = (1 - late) * fetching(words)
+            traffic = (1 - late) * words * fetch.bus_cycles
+            busy = self._busy(window, traffic, early, alone=(late > 0) | (chunks > 1))
+            # Without room for a third window, fetching also waits for the one before this.
+            relayed = (busy + early + window.retire + MEMORY_CYCLES) / 2
+            busy = np.where(held + 2 * words > arch.df, np.maximum(busy, relayed), busy)
+            return busy + (late > 0) * MEMORY_CYCLES + late * fetching(words)
+
+        strip = period(first) + (windows * blocks * chunks - 1) * period(fresh)
+        start = fetching(first) + describe + 3 * MEMORY_CYCLES
+        return start + sections * strips * strip - period(first) + self._busy(window, 0, 0, True)
+
+    def _window(self, lanes: Any, strips: Any, filters: Any, vectors: Any, chunks: int) -> _Window:
+        geometry, arch = self._geometry, self._arch
+        short, full = (self._stats.estimate(chunks, turns) for turns in (1, arch.ng))
+        runs, positions, work = (
+            np.where(lanes <= arch.groups, *pair) for pair in zip(short, full, strict=True)
+        )
+        task = np.maximum(vectors * work, HEADER_CYCLES + vectors * runs)
+        tasks = np.ceil(filters / arch.nknl)
+
+        store = self._store.scaled(lanes / strips / self._sampled_lanes)
+        stored = filters * vectors / geometry.shrink / chunks
+        results = filters * vectors * (runs if geometry.layer.maximum else 1)
+        spacing = 5 if chunks > 1 or geometry.layer.maximum else 3.5 if geometry.pooled else 2
+        beats = np.maximum(arch.drain_beats(ceil_div(lanes, strips)), spacing)
+
+        rows = (HEADER_ENTRIES + runs + positions) / arch.row_entries + 1
+        bursts = rows / arch.refill_rows(arch.dw) + 1.5
+        program = WINDOW.units(WORD_BITS) + store.program_words / chunks + tasks
+        program_beats = program * WORD_BITS / 8 / arch.bus_bytes * 9 / 8
+        return _Window(
+            task=task,
+            tasks=tasks,
+            compute=task * tasks / arch.ncu,
+            drain=np.maximum(results * beats, stored * (store.cycles + 1)),
+            bus=tasks * (rows * arch.row_beats + bursts)
+            + stored * store.bus_cycles
+            + program_beats,
+            program=program + (TASK_CYCLES - 1) * tasks,
+            retire=MERGE_CYCLES + (RETIRE_CYCLES - MERGE_CYCLES) / chunks + beats,
+        )
+
+    def _busy(self, window: _Window, traffic: Any, fetching: Any, alone: Any) -> np.ndarray:
+        """A window's cycles. One that is `alone` ends before the next begins."""
+        rounds = np.ceil(window.tasks / self._arch.ncu)
+        compute = np.where(alone, rounds * window.task, window.compute)
+        busy = _slowest(compute, window.drain, window.bus + traffic, fetching, window.program)
+        # Two windows overlap, but a third waits for the first to retire.
+        life = np.maximum(busy, window.task) + window.retire
+        turnaround = MEMORY_CYCLES + HEADER_CYCLES + window.program - TASK_CYCLES * window.tasks
+        return np.where(alone, life, np.maximum(busy, (life + turnaround) / 2))

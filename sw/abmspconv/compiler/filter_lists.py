@@ -8,7 +8,7 @@ from abmspconv.compiler.basis import rewrite_rare
 from abmspconv.compiler.encoder import group_runs, run_cycles
 from abmspconv.compiler.plan import Plan
 from abmspconv.spec.architecture import Architecture
-from abmspconv.spec.weights import HEADER, HEADER_ENTRIES, POSITION, RUN
+from abmspconv.spec.weights import HEADER, HEADER_ENTRIES, MAX_LOAD, POSITION, RUN
 
 _WEIGHTS_AT_ONCE = 1 << 21
 
@@ -20,11 +20,15 @@ class FilterLists:
     run_counts: np.ndarray
     position_counts: np.ndarray
     cycles: np.ndarray  # for one vector
+    loads: np.ndarray  # the total of the magnitudes
     runs: np.ndarray  # uint16
     positions: np.ndarray  # uint16
     nonzeros: np.ndarray  # (filters,)
     weight_sums: np.ndarray  # (filters,)
     negative_sums: np.ndarray  # (filters,): the magnitudes of the terms that are subtracted
+
+    def fit(self, arch: Architecture) -> bool:
+        return self.run_counts.max() <= max_runs(arch) and self.loads.max() <= MAX_LOAD
 
     @property
     def _blanks(self) -> int:
@@ -94,6 +98,7 @@ def _encode(plan: Plan, arch: Architecture, filters: slice) -> tuple[np.ndarray,
         run_counts,
         np.maximum(position_counts, 1),
         run_cycles(run_counts, runs.counts, turns, arch.fifo_depth),
+        np.bincount(runs.filters, runs.values * runs.counts),
         RUN.pack_array(val=runs.values, num=runs.counts)[:, 0],
         np.concatenate((positions, blank))[runs.order],
         nonzeros,

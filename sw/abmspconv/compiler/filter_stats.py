@@ -38,6 +38,11 @@ class FilterStats:
         repeats = np.stack([np.bincount(row, minlength=MAGNITUDES)[1:] for row in magnitudes])
         return cls(int(counts.max()), float(np.maximum(counts, 1).mean()), repeats, layer.maximum)
 
+    @property
+    def load(self) -> int:
+        """About the largest total of any filter's magnitudes."""
+        return int((self.repeats @ np.arange(1, MAGNITUDES)).max())
+
     def estimate(self, chunks: int, turns: int) -> Work:
         """What a filter takes on average for one of `chunks` chunks, at `turns` cycles a run."""
         repeats = np.random.default_rng(0).binomial(self.repeats, 1 / chunks)

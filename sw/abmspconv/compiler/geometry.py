@@ -7,27 +7,29 @@ and each Svec lanes of that are a strip. A strip is walked down its bands, a vec
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from abmspconv.network import Layer
-from abmspconv.spec.architecture import TAPS, ceil_div
+from abmspconv.spec.architecture import ceil_div
 
 
 @dataclass(frozen=True)
 class Columns:
     """Kernel columns shared among words. Tap t of a word reads `stride` x t past its base."""
 
-    stride: int
+    stride: int  # input columns from one lane to the next
+    spacing: int  # lanes from one output to the next; those between are computed and dropped
     bases: tuple[int, ...]  # for each word, the input column under output column zero
     taps: tuple[int, ...]  # for each word, how many taps it reaches
     places: tuple[tuple[int, int], ...]  # for each kernel column, its word and tap
 
 
-def share_columns(layer: Layer, taps: int = TAPS) -> Columns:
+def share_columns(layer: Layer, taps: int, spacing: int) -> Columns:
     """Cover the kernel's columns with the fewest words of at most `taps` taps."""
     dilation = layer.dilations[1]
-    stride = layer.strides[1] if layer.size[1] > 1 else dilation
+    stride = layer.strides[1] // spacing if layer.size[1] > 1 else dilation
     offsets = [kx * dilation - layer.pads[1] for kx in range(layer.kernel[1])]
     wanted = set(offsets)
     places: dict[int, tuple[int, int]] = {}
@@ -39,7 +41,7 @@ def share_columns(layer: Layer, taps: int = TAPS) -> Columns:
             places.update({base + tap * stride: (len(bases), tap) for tap in served})
             bases.append(base)
             reach.append(served[-1] + 1)
-    return Columns(stride, tuple(bases), tuple(reach), tuple(places[at] for at in offsets))
+    return Columns(stride, spacing, tuple(bases), tuple(reach), tuple(places[at] for at in offsets))
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,14 @@ class Geometry:
         return source, vector * layer.strides[0] + ky * layer.dilations[0] - layer.pads[0]
 
     @cached_property
+    def row_lanes(self) -> int:
+        """Lanes from the first output of a row to its last."""
+        return (self.layer.size[1] - 1) * self.columns.spacing + 1
+
+    @cached_property
     def pitch(self) -> int:
         """Lanes from one image's row to the next. Neighbours share the padding between them."""
-        columns, outputs = self.columns, self.layer.size[1]
+        columns, outputs = self.columns, self.row_lanes
         width = self.layer.source.map_shape[2]
         pitch = outputs
         for base, taps in zip(columns.bases, columns.taps, strict=True):
@@ -114,13 +121,13 @@ class Geometry:
         height = self.layer.size[0]
         return np.minimum(np.arange(0, height, band_rows), height - band_rows)
 
-    def lanes(self, bands: int | np.ndarray) -> int | np.ndarray:
+    def lanes(self, bands: Any) -> Any:
         """The length of the lane space."""
-        return (bands * self.batch - 1) * self.pitch + self.layer.size[1]
+        return (bands * self.batch - 1) * self.pitch + self.row_lanes
 
     def strips(self, bands: int, svec: int) -> Iterator[range]:
         """Ranges of the lane space, each from a live lane to a live lane."""
-        width, total = self.layer.size[1], int(self.lanes(bands))
+        width, total = self.row_lanes, self.lanes(bands)
         start = 0
         while start < total:
             stop = min(start + svec, total)

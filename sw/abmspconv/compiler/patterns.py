@@ -83,7 +83,7 @@ def fetch_pattern(
     band, image, place = geometry.locate(lanes + strip.start)
     column = place * columns.stride + columns.bases[word]
     inside = (column >= 0) & (column < width) & (band >= bands.start) & (band < bands.stop)
-    inside &= place < layer.size[1] + columns.taps[word] - 1
+    inside &= place < geometry.row_lanes + columns.taps[word] - 1
     if not inside.any():
         return PADDING
     row_bytes = row_beats(width, geometry.batch, bus_bytes) * bus_bytes
@@ -100,9 +100,10 @@ def store_pattern(
 ) -> Pattern:
     """Writes a strip's live lanes to row zero of each band, from column `left` of a map."""
     shrink = geometry.shrink
-    lanes = np.arange(0, len(strip), shrink)
+    stride = shrink * geometry.columns.spacing
+    lanes = np.arange(len(strip))
     band, image, column = geometry.locate(lanes + strip.start)
-    live = column < geometry.layer.size[1]
+    live = (column < geometry.row_lanes) & (column % stride == 0)
     row_bytes = row_beats(width, geometry.batch, bus_bytes) * bus_bytes
-    addresses = band_starts[band] // shrink * row_bytes + image * width + left + column // shrink
-    return _pattern(lanes[live], addresses[live], bus_bytes, shrink, storing=True)
+    addresses = band_starts[band] // shrink * row_bytes + image * width + left + column // stride
+    return _pattern(lanes[live], addresses[live], bus_bytes, stride, storing=True)

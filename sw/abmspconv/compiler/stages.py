@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from abmspconv.compiler.filter_lists import FilterLists, encode_layer, max_runs
+from abmspconv.compiler.filter_lists import FilterLists, encode_layer
 from abmspconv.compiler.filter_stats import FilterStats
 from abmspconv.compiler.plan import Plan
 from abmspconv.compiler.planner import plan_layer
@@ -63,7 +63,7 @@ def _stage(
             ):
                 plan, writer = fused, pool
         lists = encode_layer(plan, arch)
-        if lists.run_counts.max() <= max_runs(arch):
+        if lists.fit(arch):
             return PlannedStage(index, plan, lists, writer)
         max_words = plan.chunk_words * 2 // 3
 

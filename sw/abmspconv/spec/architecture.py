@@ -2,6 +2,7 @@
 
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,8 @@ from abmspconv.errors import ArchitectureError
 TAPS = 3
 """Kernel columns that one FT-Buffer word serves."""
 ACCUMULATOR_BITS = 16
+SUM_BITS = 24
+"""Signed width of an engine's sum of products. A filter that could exceed it goes in chunks."""
 READ_BURST_BEATS = 32
 WRITE_BURST_BEATS = 16
 
@@ -30,7 +33,8 @@ LIMITS = {
 MAX_ACCUMULATORS = 16384
 
 
-def ceil_div(a: int, b: int) -> int:
+def ceil_div(a: Any, b: Any) -> Any:
+    """For whole numbers, or arrays of them."""
     return -(-a // b)
 
 
@@ -107,11 +111,6 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         return self.svec + TAPS - 1
 
     @property
-    def sum_bits(self) -> int:
-        """Signed width of a filter's sum over a full FT-Buffer, in the worst case."""
-        return (self.df * TAPS * 255 * 128).bit_length() + 1
-
-    @property
     def row_slots(self) -> int:
         """Engines that a row of encoded weights has room for."""
         return 1 << index_bits(self.nknl)
@@ -143,7 +142,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         step, group = divmod(lane, self.groups)
         return step * self.drain_parts + group // self.nout, group % self.nout
 
-    def drain_beats(self, lanes: int) -> int:
+    def drain_beats(self, lanes: Any) -> Any:
         """Beats that sum/round takes for the first `lanes` lanes of a vector."""
         return self.drain_place(lanes - 1)[0] + 1
 

@@ -1,6 +1,6 @@
 """The encoded form of a filter: its Q-Table entries and its WT-Buffer entries."""
 
-from abmspconv.spec.architecture import ACCUMULATOR_BITS
+from abmspconv.spec.architecture import ACCUMULATOR_BITS, SUM_BITS
 from abmspconv.spec.record import Record
 from abmspconv.spec.rounding import MULTIPLIER_BITS, SHIFT_BITS, TOTAL_BITS
 
@@ -17,6 +17,9 @@ RUN = Record("run", val=8, num=8)
 
 MAX_RUN = min(RUN.limit("num"), (1 << ACCUMULATOR_BITS - 1) // 128)
 """The longest run whose sum of int8 features cannot overflow an accumulator."""
+
+MAX_LOAD = (1 << SUM_BITS - 1) // 128
+"""The largest total of magnitudes whose products with int8 features cannot overflow a sum."""
 
 HEADER = Record(
     "filter header",

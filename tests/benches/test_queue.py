@@ -5,7 +5,7 @@ import pytest
 from cocotb.triggers import ClockCycles
 
 from abmspconv.errors import ToolError
-from abmspconv_hw.bus.queue import Queue
+from abmspconv_hw.parts.queue import RegisteredQueue
 from abmspconv_sim.bench.runner import bench_parameters, run_bench
 from abmspconv_sim.bench.streams import Sink, Source, start
 
@@ -35,10 +35,10 @@ async def holds_its_depth(dut):
 
 @pytest.mark.parametrize("depth", [16, 32])
 def test_queue(depth):
-    run_bench(Queue(12, depth=depth), __file__, parameters=depth)
+    run_bench(RegisteredQueue(12, depth=depth), __file__, parameters=depth)
 
 
 @pytest.mark.parametrize(("tests", "message"), [("depth", "1 of 1"), ("absent", "no cocotb test")])
 def test_the_runner_reports_a_failed_or_empty_bench(tests, message):
     with pytest.raises(ToolError, match=message):
-        run_bench(Queue(12, depth=16), __file__, parameters=17, tests=tests)
+        run_bench(RegisteredQueue(12, depth=16), __file__, parameters=17, tests=tests)
