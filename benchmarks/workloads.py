@@ -36,6 +36,11 @@ def noise(count: int, shape: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(0).random((count, *shape), np.float32)
 
 
+def inputs(count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Photographs where a model can take them. No cycle count depends on the data."""
+    return crops(count, shape[1]) if shape[0] == 3 else noise(count, shape)
+
+
 class Chain:
     """A float network in which each node feeds the next."""
 

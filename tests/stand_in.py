@@ -143,7 +143,14 @@ def copy_model(arch, *, batch=2, shape=(3, 9, 37), second_layer=None):
         Layer(name=name, operator="Copy", source=source, target=target, size=shape[1:], **unused)
         for name, source, target in (("first", x, y), ("second", y, z))
     ]
-    figures = ("positions", "runs", "weights_address", "weights_bytes", "predicted_cycles")
+    figures = (
+        "positions",
+        "second_terms",
+        "runs",
+        "weights_address",
+        "weights_bytes",
+        "predicted_cycles",
+    )
     stages = [Stage(layer=index, pooled=False, **dict.fromkeys(figures, 0)) for index in range(2)]
     executable = Executable(
         architecture=arch,

@@ -78,7 +78,7 @@ class Accelerator(wiring.Component):
         m.d.comb += [
             task_program.start.eq(self.task_program),
             fetch_program.start.eq(self.fetch_program),
-            scheduler.context.eq(tracker.context),
+            scheduler.free_context.eq(tracker.context),
             scheduler.empty.eq(tracker.empty),
             tracker.fetched.eq(fetch.fetched),
             fetch.retired.eq(tracker.retired),

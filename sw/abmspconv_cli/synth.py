@@ -21,9 +21,9 @@ def synth(
 ) -> None:
     """Synthesise the core for its device, and count what it uses."""
     import msgspec
-    from abmspconv_hw.synthesis import synthesise
 
     from abmspconv.spec.architecture import DEFAULT_PRESET, load_architecture
+    from abmspconv_hw.synthesis import synthesise
 
     if seed is not None and not route:
         raise AbmError("--seed only affects routing: add --route")

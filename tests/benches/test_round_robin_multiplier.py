@@ -24,6 +24,7 @@ async def adds_each_lanes_products_into_its_slot(dut):
     await start(dut, control=pack(CONTROL, add={"enable": 1, "clear": 1}))
     sums = rng.integers(-(1 << 15), 1 << 15, (RESULT_SLOTS, 6, ARCH.ng))
     values = rng.integers(0, 256, sums.shape[:2])
+    sums //= values.sum(axis=1)[:, None, None] // 255 + 1  # the compiler keeps totals in SUM_BITS
     steps = [(0, 0, 0, 0)] * PRODUCT_LATENCY
     steps += [(1, *index) for index in np.ndindex(sums.shape)] + steps
     for adding, multiplying, picking in zip(steps, steps[1:], steps[2:], strict=False):

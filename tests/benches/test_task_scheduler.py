@@ -11,7 +11,7 @@ from abmspconv_sim.bench.streams import Sink, Source, start
 from layers import ARCHITECTURES
 
 ARCH = ARCHITECTURES["units"]
-QUIET = {"context": 0, "pattern_ready": 1, "pattern_words_ready": 0}
+QUIET = {"free_context": 0, "pattern_ready": 1, "pattern_words_ready": 0}
 
 
 def descriptor(**fields):

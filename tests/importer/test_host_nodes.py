@@ -44,6 +44,14 @@ def test_a_host_node_splits_the_network_and_says_why(reason):
     assert len(network.core_steps()) == 2
 
 
+def test_a_max_pool_of_a_float_host_result_stays_on_the_core():
+    b = Builder()
+    x = b.node("LRN", b.conv(b.input((2, 7, 7)), 5, (1, 1)), size=3)
+    y = b.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 0, 0])
+    network = assert_agrees(b.model(b.conv(y, 3, (1, 1))), host=["LRN"])
+    assert [layer.operator for layer in network.layers()] == ["Conv", "MaxPool", "Conv"]
+
+
 def test_parallel_branches_share_their_starts():
     b = Builder()
     x = b.input((2, 4, 4))

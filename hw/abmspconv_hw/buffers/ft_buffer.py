@@ -59,6 +59,8 @@ class FtBuffer(wiring.Component):
         m = Module()
         arch = self._arch
         write_address = delay(m, self.write.address, "write_address", 2)
+        # A bank serves neighbouring accumulator groups, so that it can be placed beside them.
+        lanes = sorted(range(arch.word_lanes), key=lambda lane: lane % arch.groups)
         for copy, first in enumerate(range(0, arch.engines, 2)):
             even, *odd = self.reads[first : first + 2]
             stolen = delay(m, self.write.announce, f"stolen_{copy}")
@@ -79,14 +81,13 @@ class FtBuffer(wiring.Component):
                 access.shared.eq(shared_address),
                 access.write.eq(writing),
             ]
-            for lane in range(0, arch.word_lanes, BANK_LANES):
-                name = f"bank_{copy}_{lane // BANK_LANES}"
-                self._bank(m, name, relay(m, access, name), lane, [even, *odd])
+            for at in range(0, len(lanes), BANK_LANES):
+                name = f"bank_{copy}_{at // BANK_LANES}"
+                self._bank(m, name, relay(m, access, name), lanes[at:][:BANK_LANES], [even, *odd])
         return m
 
-    def _bank(self, m: Module, name: str, access: Any, first_lane: int, ports: list[Any]) -> None:
-        lanes = slice(first_lane, first_lane + BANK_LANES)
-        features = Cat(*self.write.features[lanes])
+    def _bank(self, m: Module, name: str, access: Any, lanes: list[int], ports: list[Any]) -> None:
+        features = Cat(self.write.features[lane] for lane in lanes)
         # The schedule never reads a word while it is written, which lets both ports read.
         m.submodules[name] = bank = memory.Memory(
             shape=len(features), depth=self._arch.df, init=[], attrs={"no_rw_check": 1}
@@ -100,6 +101,6 @@ class FtBuffer(wiring.Component):
         for side, port in zip(("even", "shared"), ports, strict=False):
             read = bank.read_port()
             m.d.comb += read.addr.eq(access[side])
-            for lane, feature in enumerate(port.features[lanes]):
-                byte = read.data.word_select(lane, 8)
-                m.d.comb += feature.eq(delay(m, byte, f"{name}_{side}_{lane}"))
+            for place, lane in enumerate(lanes):
+                byte = read.data.word_select(place, 8)
+                m.d.comb += port.features[lane].eq(delay(m, byte, f"{name}_{side}_{lane}"))

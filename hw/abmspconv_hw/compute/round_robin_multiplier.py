@@ -1,5 +1,6 @@
 """The round-robin multiplier: one for each accumulator group, with the sums of its products."""
 
+from itertools import pairwise
 from typing import Any
 
 from amaranth import Module, Mux, Signal, signed
@@ -67,7 +68,7 @@ class RoundRobinMultiplier(wiring.Component):
         m.d.comb += total.eq(ring[-1] + product)
         with m.If(add.enable):
             m.d.sync += ring[0].eq(total)
-            for earlier, later in zip(ring, ring[1:-1], strict=False):
+            for earlier, later in pairwise(ring[:-1]):
                 m.d.sync += later.eq(earlier)
             if len(ring) > 1:
                 m.d.sync += ring[-1].eq(Mux(add.bypass, total, ring[-2]))

@@ -23,7 +23,7 @@ class TaskScheduler(wiring.Component):
 
     words: Any
     opening: Any
-    context: Signal
+    free_context: Signal
     empty: Signal
     pattern: Any
     pattern_words: Any
@@ -38,7 +38,7 @@ class TaskScheduler(wiring.Component):
             {
                 "words": In(stream.Signature(WORD_BITS)),
                 "opening": Out(stream.Signature(layout(WINDOW))),
-                "context": In(1),
+                "free_context": In(1),
                 "empty": In(1),
                 "pattern": Out(stream.Signature(PATTERN)),
                 "pattern_words": Out(stream.Signature(WORD_BITS)),
@@ -82,7 +82,7 @@ class TaskScheduler(wiring.Component):
             with m.State("WINDOW"):
                 m.d.comb += self.opening.valid.eq(1)
                 m.d.sync += [
-                    order.assignment.context.eq(self.context),
+                    order.assignment.context.eq(self.free_context),
                     order.runs.address.eq(descriptor.weights),
                     left.eq(descriptor.tasks),
                 ]

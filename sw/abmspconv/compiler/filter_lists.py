@@ -15,7 +15,7 @@ _WEIGHTS_AT_ONCE = 1 << 21
 
 @dataclass(frozen=True)
 class FilterLists:
-    """Entry filter x chunks + chunk of the counts says how much of `runs` and `positions` it has."""
+    """The counts, at filter x chunks + chunk, divide up `runs` and `positions`."""
 
     run_counts: np.ndarray
     position_counts: np.ndarray

@@ -12,8 +12,6 @@ from abmspconv.spec.architecture import Architecture, ceil_div
 from abmspconv.spec.program import MAX_MEMORY_BYTES
 from abmspconv.spec.registers import LOG_BEATS
 
-MAX_BATCH = 4096
-
 
 def _check_size(beats: int, arch: Architecture, batch: int) -> None:
     if beats * arch.bus_bytes > MAX_MEMORY_BYTES:
@@ -77,8 +75,6 @@ def _schedule(
 def compile_network(network: Network, architecture: Architecture, batch: int) -> Executable:
     """Schedule `network` for `batch` images at a time."""
     arch, beat = architecture, architecture.bus_bytes
-    if not 1 <= batch <= MAX_BATCH:
-        raise ModelError(f"the batch is {batch}, but must be from 1 to {MAX_BATCH}")
     for layer in network.layers():
         alone = place_maps([[*layer.sources, layer.target]], batch, beat)
         _check_size(max(layout.end for layout in alone.values()), arch, batch)

@@ -1,4 +1,4 @@
-"""Turns a step's layers into stages: each planned and encoded, with a max pool fused where it pays."""
+"""Turns a step's layers into planned and encoded stages, fusing a max pool where it pays."""
 
 from collections import Counter
 from collections.abc import Iterator

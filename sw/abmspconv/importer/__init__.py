@@ -4,6 +4,7 @@ import numpy as np
 
 from abmspconv.errors import ModelError
 from abmspconv.importer.calibration import is_quantised, quantise
+from abmspconv.importer.hoisting import quantise_before_pools
 from abmspconv.importer.inputs import InputShapes
 from abmspconv.importer.loading import graph_inputs, load_graph, load_model
 from abmspconv.importer.lowering import lower
@@ -35,4 +36,5 @@ def import_model(
         float_model = graph.to_model()
         del graph  # its copy of the weights, before the quantiser makes several more
         graph = load_graph(quantise(float_model, calibration))
+    quantise_before_pools(graph)
     return schedule(lower(graph))

@@ -79,7 +79,7 @@ def _quiet() -> Iterator[None]:
         root.removeHandler(handler)
 
 
-def _simplified(model: ModelProto, path: Path) -> ModelProto:
+def simplify(model: ModelProto, path: Path) -> ModelProto:
     """With BatchNormalization and biases folded into their layers, which saves a rounding each."""
     # A MatMul over several positions would become a Gemm that mixes them with the batch.
     products = {node.output[0] for node in model.graph.node if node.op_type == "MatMul"}
@@ -119,7 +119,7 @@ def quantise(model: ModelProto, calibration: dict[str, np.ndarray]) -> ModelProt
     with tempfile.TemporaryDirectory() as folder, _quiet(), refusal("the float model"):
         quantised = Path(folder, "int8.onnx")
         quantization.quantize_static(
-            _simplified(model, Path(folder, "float.onnx")),
+            simplify(model, Path(folder, "float.onnx")),
             quantised,
             samples,  # type: ignore[arg-type]
             quant_format=quantization.QuantFormat.QDQ,

@@ -16,7 +16,7 @@ from abmspconv.runtime.feeds import Feed, check_feed, conform
 from abmspconv.runtime.images import FORMATS, Preprocessing, load_image
 
 # What numpy and zipfile raise for a file that is not what its name says.
-_UNREADABLE = (
+UNREADABLE = (
     OSError, EOFError, ValueError, MemoryError, RuntimeError,
     tokenize.TokenError, zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
@@ -28,7 +28,7 @@ class Data(NamedTuple):
     from_images: bool
 
 
-def _files(paths: Sequence[str | Path]) -> Iterator[Path]:
+def list_files(paths: Sequence[str | Path]) -> Iterator[Path]:
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"{path} does not exist")
@@ -47,7 +47,7 @@ def _files(paths: Sequence[str | Path]) -> Iterator[Path]:
         yield from images
 
 
-def _load_arrays(path: Path) -> np.ndarray | Feed:
+def load_arrays(path: Path) -> np.ndarray | Feed:
     try:
         # Mapping checks the header against the file's size before any memory is taken.
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
@@ -55,7 +55,7 @@ def _load_arrays(path: Path) -> np.ndarray | Feed:
             return loaded
         with loaded:
             return dict(loaded)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         # numpy's own advice would be to unpickle the file.
         pickled = "pickle" in str(error) or "Python objects" in str(error)
         cause = "it is not a NumPy file, or holds pickled objects" if pickled else error
@@ -68,10 +68,10 @@ def load_inputs(
     """Join files along the batch. With several inputs, files without names take them in turn."""
     parts: dict[str, list[np.ndarray]] = {value.name: [] for value in inputs}
     names, from_images, turn = [], False, 0
-    for path in _files(paths):
+    for path in list_files(paths):
         value = inputs[turn % len(inputs)]
         if path.suffix.lower() in (".npy", ".npz"):
-            arrays = _load_arrays(path)
+            arrays = load_arrays(path)
         else:
             arrays, from_images = load_image(path, value, preprocessing), True
         if isinstance(arrays, np.ndarray):

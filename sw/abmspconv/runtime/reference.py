@@ -6,6 +6,7 @@ import onnx
 
 from abmspconv.importer.calibration import is_quantised, quantise
 from abmspconv.importer.graph import REARRANGEMENTS
+from abmspconv.importer.hoisting import quantise_before_pools
 from abmspconv.importer.loading import load_graph
 from abmspconv.importer.lowering import lower
 from abmspconv.importer.numbers import UnsupportedError
@@ -43,6 +44,7 @@ class Reference:
             model.CopyFrom(origin.model)
         else:
             model = onnx.load(origin.model, format="protobuf")
+        quantise_before_pools(graph)
         written = {name for node in model.graph.node for name in node.output}
         self._views = {name: v for name, v in _views(lower(graph)).items() if name in written}
         outputs = {entry.name for entry in model.graph.output}

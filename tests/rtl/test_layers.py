@@ -1,0 +1,92 @@
+"""The compiler and the simulated Verilog together, against the golden model."""
+
+import numpy as np
+import pytest
+
+from abmspconv.compiler import compile_network
+from abmspconv.golden import run_step
+from abmspconv.network import Value
+from abmspconv.runtime.driver import Driver
+from abmspconv.spec.architecture import PRESETS
+from abmspconv_sim.simulator import Simulator
+from layers import ARCHITECTURES, make_layer, make_network, random_maps, random_network
+
+SMALL = PRESETS["small"]
+
+
+def check(network, arch, maps, **timing):
+    """Returns the core's counters."""
+    (step,) = network.core_steps()
+    executable = compile_network(network, arch, len(maps[step.inputs[0].name]))
+    with Simulator(arch, **{"seed": 0} | timing) as device:
+        result = Driver(device, executable).run(0, step, maps)
+    np.testing.assert_equal(result.outputs, run_step(step, maps))
+    return result.counters
+
+
+def check_layer(arch, shape, *arguments, batch=1, **options):
+    rng, source = np.random.default_rng(0), Value("x", (1, *shape), "int8")
+    layer = make_layer(rng, source, *arguments, **options)
+    return check(make_network(layer), arch, random_maps(rng, [source], batch))
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_random_networks_under_random_timing(name, seed):
+    rng = np.random.default_rng(seed)
+    network = random_network(rng)
+    maps = random_maps(rng, network.inputs, int(rng.choice([1, 1, 2, 5])))
+    timing = {"latency_cycles": 3, "jitter_cycles": 60, "stall_percent": 30} if seed % 2 else {}
+    check(network, ARCHITECTURES[name], maps, seed=seed, **timing)
+
+
+@pytest.mark.parametrize("past", [0, 1])
+@pytest.mark.parametrize("depth", ["df", "dw", "dq", "dp", "svec"])
+@pytest.mark.parametrize("name", ["small", "tiny"])
+def test_sizes_at_and_just_past_each_depth(name, depth, past):
+    arch = ARCHITECTURES[name]
+    size = getattr(arch, depth) + past
+    if depth == "svec":
+        check_layer(arch, (2, 3, size), 3, pads=(1, 1, 1, 1))
+    elif depth == "dp":
+        check_layer(arch, (arch.df + 1, 1, 1), size, (1, 1), density=0.02)
+    else:
+        check_layer(arch, (size, 2, 9), 3, (1, 1), density=1, largest=127 if depth == "dq" else 9)
+
+
+def test_rows_of_4096_pixels():
+    check_layer(SMALL, (2, 3, 4096), 3, pads=(1, 1, 1, 1), batch=2)
+
+
+def test_more_windows_than_the_progress_counts_hold():
+    check_layer(ARCHITECTURES["tiny"], (40, 70, 1900), 1, (2, 1), density=0.03)
+
+
+@pytest.mark.parametrize("feature", [-128, 127])
+def test_the_largest_sums_do_not_overflow(feature):
+    rng, source = np.random.default_rng(0), Value("x", (1, 3000, 3, 3), "int8")
+    layer = make_layer(rng, source, 4)
+    layer.weights[:] = np.array([-128, 127, 0, 1])[:, None, None, None]
+    layer.weight_zero_points[:] = [127, -128, 0, 0]
+    layer.input_zero_point = -1 - feature
+    layer.bias[:] = [2**31 - 1, -(2**31), 2**31 - 1, 0]
+    layer.scale[:] = [2e-8, 2e-8, 2e-8, 1e-5]
+    check(make_network(layer), SMALL, {"x": np.full((1, 3000, 3, 3), feature, np.int8)})
+
+
+def test_a_layer_of_only_zeros_gives_its_biases():
+    check_layer(SMALL, (3, 6, 6), 5, density=0)
+
+
+def test_a_map_added_to_itself():
+    rng, source = np.random.default_rng(0), Value("x", (1, 5, 7, 7), "uint8")
+    layer = make_layer(rng, source, 5, (1, 1), groups=5, addend=source, density=1)
+    check(make_network(layer), SMALL, random_maps(rng, [source], 2))
+
+
+def test_cycles_fall_with_the_non_zeros():
+    dense, sparse = (
+        check_layer(SMALL, (64, 16, 30), 32, density=density, largest=8)["cycles"]
+        for density in (1, 0.25)
+    )
+    assert sparse < 0.3 * dense
