@@ -1,6 +1,7 @@
 """The benchmark networks: built in float, pruned by magnitude, and quantised by ONNX Runtime."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,9 +17,19 @@ from safetensors.numpy import load_file
 ROOT = Path(__file__).parents[1]
 MODELS = ROOT / "build" / "bench" / "models"
 PHOTOGRAPH = ROOT / "examples" / "resnet18" / "chelsea.png"
+DEMO = ROOT / "examples" / "fashion_mnist" / "model.onnx"
+PUBLISHED = Path(os.environ.get("MODELS", ROOT.parent / "shared" / "models"))
 VGG16_KEPT = (58, 22, 34, 36, 53, 24, 42, 32, 27, 34, 35, 29, 36, 4, 4, 23)
 """Percent of each layer's weights, from Deep Compression."""
 ALEXNET_KEPT = (84, 38, 35, 37, 37, 9, 9, 25)
+
+
+def published(name: str) -> Path:
+    """Somebody else's model, which the repository does not hold."""
+    path = PUBLISHED / f"{name}.onnx"
+    if not path.exists():
+        raise SystemExit(f"{path} is missing: set MODELS to the folder that holds it")
+    return path
 
 
 def crops(count: int, size: int) -> np.ndarray:

@@ -47,7 +47,7 @@ def test_pruned_squeezenet_classifies_a_photograph():
     assert session.report["host_nodes"] == []
 
 
-def test_the_manuals_python_example_runs(monkeypatch, capsys):
+def test_the_readmes_python_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.S)[1], {})
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1], {})
     assert re.fullmatch(r"\[9 2\] \d+\n", capsys.readouterr().out)

@@ -3,6 +3,8 @@
 Needs PyTorch and the four Fashion-MNIST files (Debian's `dataset-fashion-mnist`):
 
     python examples/fashion_mnist/train.py /usr/share/datasets/fashion-mnist
+
+`--dense FILE.onnx` prunes nothing, and writes only that float model, for `abmspconv compress`.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from torch.nn.utils import fusion, prune
 
 HERE = Path(__file__).parent
 EPOCHS = 14
+DENSE_EPOCHS = 5
 PRUNING_EPOCHS = range(2, 9)
 BATCH = 128
 SHIPPED_IMAGES = 16
@@ -69,13 +72,14 @@ def prune_to(network: Network, progress: float) -> None:
         prune.l1_unstructured(layer, "weight", kept - wanted, importance_scores=layer.weight)
 
 
-def train(images: torch.Tensor, labels: torch.Tensor) -> Network:
+def train(images: torch.Tensor, labels: torch.Tensor, dense: bool) -> Network:
     network = Network()
+    epochs = DENSE_EPOCHS if dense else EPOCHS
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
-    steps = EPOCHS * -(-len(images) // BATCH)
+    steps = epochs * -(-len(images) // BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps)
-    for epoch in range(EPOCHS):
-        if epoch in PRUNING_EPOCHS:
+    for epoch in range(epochs):
+        if epoch in PRUNING_EPOCHS and not dense:
             prune_to(network, (PRUNING_EPOCHS.index(epoch) + 1) / len(PRUNING_EPOCHS))
         for batch in torch.randperm(len(images)).split(BATCH):
             loss = nn.functional.cross_entropy(network(images[batch]), labels[batch])
@@ -83,9 +87,10 @@ def train(images: torch.Tensor, labels: torch.Tensor) -> Network:
             loss.backward()
             optimiser.step()
             schedule.step()
-        print(f"epoch {epoch + 1} of {EPOCHS}", flush=True)
-    for name in SPARSITY:
-        prune.remove(getattr(network, name), "weight")
+        print(f"epoch {epoch + 1} of {epochs}", flush=True)
+    if not dense:
+        for name in SPARSITY:
+            prune.remove(getattr(network, name), "weight")
     network.eval()
     for index, name in enumerate(("conv1", "conv2", "conv3")):
         fused = fusion.fuse_conv_bn_eval(getattr(network, name), network.norms[index])
@@ -94,36 +99,46 @@ def train(images: torch.Tensor, labels: torch.Tensor) -> Network:
     return network
 
 
+def export_float(network: Network, path: Path) -> None:
+    torch.onnx.export(
+        network,
+        (torch.zeros(1, 1, 28, 28),),
+        path,
+        input_names=["image"],
+        output_names=["logits"],
+        dynamic_axes={"image": {0: "batch"}, "logits": {0: "batch"}},
+        opset_version=17,
+        dynamo=False,
+    )
+
+
 def export(network: Network, calibration: np.ndarray, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         float_model = Path(folder, "float.onnx")
-        torch.onnx.export(
-            network,
-            (torch.zeros(1, 1, 28, 28),),
-            float_model,
-            input_names=["image"],
-            output_names=["logits"],
-            dynamic_axes={"image": {0: "batch"}, "logits": {0: "batch"}},
-            opset_version=17,
-            dynamo=False,
-        )
+        export_float(network, float_model)
         quantization.quantize_static(float_model, path, Calibration(calibration))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="folder with the four .gz files")
-    dataset = parser.parse_args().dataset
+    parser.add_argument("--dense", type=Path, metavar="FILE.onnx", help="write a dense float model")
+    arguments = parser.parse_args()
+    dense, path = bool(arguments.dense), arguments.dense or HERE / "model.onnx"
     torch.manual_seed(0)
-    images, labels = load(dataset, "train")
-    network = train(torch.from_numpy(images), torch.from_numpy(labels.astype(np.int64)))
-    export(network, images[:1000], HERE / "model.onnx")
+    images, labels = load(arguments.dataset, "train")
+    network = train(torch.from_numpy(images), torch.from_numpy(labels.astype(np.int64)), dense)
+    if dense:
+        export_float(network, path)
+    else:
+        export(network, images[:1000], path)
 
-    images, labels = load(dataset, "t10k")
-    (logits,) = onnxruntime.InferenceSession(HERE / "model.onnx").run(None, {"image": images})
-    print(f"int8 accuracy on the test images: {np.mean(np.argmax(logits, 1) == labels):.2%}")
-    np.save(HERE / "images.npy", images[:SHIPPED_IMAGES])
-    np.save(HERE / "labels.npy", labels[:SHIPPED_IMAGES])
+    images, labels = load(arguments.dataset, "t10k")
+    (logits,) = onnxruntime.InferenceSession(path).run(None, {"image": images})
+    print(f"accuracy on the test images: {np.mean(np.argmax(logits, 1) == labels):.2%}")
+    if not dense:
+        np.save(HERE / "images.npy", images[:SHIPPED_IMAGES])
+        np.save(HERE / "labels.npy", labels[:SHIPPED_IMAGES])
 
 
 if __name__ == "__main__":

@@ -17,7 +17,11 @@ DEFAULT_SEED = 1
 """The placer's seed for the published clocks."""
 MAX_SEED = (1 << 31) - 1
 TARGET_MHZ = 150
-NEXTPNR_OPTIONS = ("--package", "CABGA381", "--speed", "8", "--freq", str(TARGET_MHZ))
+NEXTPNR_OPTIONS = (
+    *("--package", "CABGA381", "--speed", "8", "--freq", str(TARGET_MHZ)),
+    # On a full chip the default placer needs nearly twice the wire, and the router then stalls.
+    *("--placer", "static"),
+)
 
 ABSORB_KEPT = f"setattr -mod -unset keep_hierarchy {DEFAULT_MODULE}.*; flatten"
 """Once optimisation is over, kept submodules join the core, to be counted with it."""
@@ -132,7 +136,7 @@ def _route(folder: Path, part: Part, seed: int, notify: Notify) -> float:
     log, result = folder / f"{name}.log", folder / f"{name}.json"
     with FileLock(folder / f"{name}.lock"):
         report = _finished(result)
-        notify(f"{'Reusing the route' if report else 'Routing, which can take an hour,'} in {log}")
+        notify(f"{'Reusing the route' if report else 'Routing, which can take half an hour,'} in {log}")
         if report is None:
             options += ["--json", "netlist.json", "--report", result.name, "--timing-allow-fail"]
             yowasp.run("nextpnr_ecp5", options, log, notify)

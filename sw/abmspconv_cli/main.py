@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from abmspconv.errors import AbmError
-from abmspconv_cli import check, compile, inspect, run, synth, verilog
+from abmspconv_cli import check, compile, compress, inspect, run, synth, verilog
 from abmspconv_cli.terminal import notify
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (
     run.run,
     compile.compile,
     check.check,
+    compress.compress,
     inspect.inspect,
     verilog.verilog,
     synth.synth,

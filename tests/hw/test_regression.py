@@ -1,0 +1,28 @@
+"""Cycles and area are deterministic. When one improves, lower its figure here."""
+
+import numpy as np
+import pytest
+
+from abmspconv import InferenceSession
+from abmspconv.spec.architecture import PRESETS
+from abmspconv_hw.synthesis import synthesise
+from onnx_models import DEMO_MODEL
+from shipped import DEMO_IMAGES
+
+SMALL = PRESETS["small"]
+
+
+@pytest.mark.parametrize(("batch", "cycles"), [(1, 1), (8, 186_369)])
+def test_the_demo_takes_no_more_cycles(batch, cycles):
+    with InferenceSession(DEMO_MODEL) as session:
+        session.run(None, {"image": np.load(DEMO_IMAGES)[:batch]})
+    assert session.report["cycles"] <= cycles
+
+
+def test_small_takes_no_more_area_and_keeps_its_buffers_in_block_ram():
+    used = synthesise(SMALL)
+    assert used.luts <= 1
+    assert used.flip_flops <= 1
+    assert used.multipliers == SMALL.accumulators // SMALL.ng + 2 * SMALL.nout
+    buffer_bits = 8 * SMALL.word_lanes * SMALL.df + 16 * SMALL.engines * (SMALL.dw + SMALL.dq)
+    assert buffer_bits / 18_432 <= used.brams <= 46
