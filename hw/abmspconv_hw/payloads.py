@@ -21,7 +21,7 @@ ASSIGNMENT = data.StructLayout(
 """What an engine needs to know of a task. The filter itself is next in its Q-Table."""
 
 RUN_ORDER = data.StructLayout(
-    {"context": 1, "ends_result": 1} | fields(RUN) | fields(WINDOW, "word", "short")
+    {"context": 1, "ends_result": 1} | fields(RUN) | fields(WINDOW, "word", "short", "maximum")
 )
 """One run, for one vector."""
 

@@ -14,7 +14,7 @@ RUNS = [(9, 200), (1, 1), (255, 3)]
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
-@cocotb.parametrize(mode=["plain", "pool", "maximum"])
+@cocotb.parametrize(mode=["plain", "pool"])
 async def gives_each_vector_its_runs_and_results(dut, mode):
     tasks, fill = Source(dut, "tasks"), Source(dut, "fill_row", gaps=0.5)
     replays, runs = Sink(dut, "replays", stalls=0.5), Sink(dut, "runs", stalls=0.3)
@@ -35,11 +35,11 @@ async def gives_each_vector_its_runs_and_results(dut, mode):
             results.append((result.offset, result.opens, result.closes, result.bias))
     orders = map(RUN_ORDER.from_bits, runs.received)
     assert [(order.val, order.num, order.word, order.ends_result) for order in orders] == [
-        (*run, 20 + 3 * vector, mode == "maximum" or run == RUNS[-1])
+        (*run, 20 + 3 * vector, run == RUNS[-1])
         for vector in range(4)
         for run in RUNS
     ]
-    parts = {"plain": 1, "pool": 2, "maximum": len(RUNS)}[mode]
+    parts = {"plain": 1, "pool": 2}[mode]
     assert results == [
         (70 + 7 * row, part == 0, part == parts - 1, -5)
         for row in range(2 if mode == "pool" else 4)

@@ -1,8 +1,10 @@
 import cocotb
+import msgspec
 import numpy as np
+import pytest
 from cocotb.triggers import RisingEdge
 
-from abmspconv.spec.architecture import PRESETS
+from abmspconv.spec.architecture import PRESETS, Architecture
 from abmspconv_hw.compute.round_robin_multiplier import (
     PRODUCT_LATENCY,
     RoundRobinMultiplier,
@@ -10,39 +12,53 @@ from abmspconv_hw.compute.round_robin_multiplier import (
     result_address,
 )
 from abmspconv_hw.payloads import RESULT_SLOTS
-from abmspconv_sim.bench.runner import run_bench
+from abmspconv_sim.bench.runner import bench_parameters, run_bench
 from abmspconv_sim.bench.streams import start
 from block_bench import drive, generator, pack, ports
 
-ARCH = PRESETS["small"]
-CONTROL = multiplier_control(ARCH)
+RUNS = 6
+IDLE = (0, 0, 0, 0)
 
 
 @cocotb.test()
-async def adds_each_lanes_products_into_its_slot(dut):
-    rng = generator()
-    await start(dut, control=pack(CONTROL, add={"enable": 1, "clear": 1}))
-    sums = rng.integers(-(1 << 15), 1 << 15, (RESULT_SLOTS, 6, ARCH.ng))
-    values = rng.integers(0, 256, sums.shape[:2])
-    sums //= values.sum(axis=1)[:, None, None] // 255 + 1  # the compiler keeps totals in SUM_BITS
-    steps = [(0, 0, 0, 0)] * PRODUCT_LATENCY
-    steps += [(1, *index) for index in np.ndindex(sums.shape)] + steps
-    for adding, multiplying, picking in zip(steps, steps[1:], steps[2:], strict=False):
-        enable, slot, run, turn = adding
-        last = enable and run == sums.shape[1] - 1
-        add = {"enable": enable, "clear": last, "write": last}
-        add["address"] = {"slot": slot, "turn": turn}
-        val = int(values[multiplying[1:3]])
-        dut.control.value = pack(CONTROL, turn=picking[3], val=val, add=add)
-        drive(ports(dut, "sums", ARCH.ng), sums[picking[1:3]])
+@cocotb.parametrize(mode=["sum", "short", "maximum"])
+async def leaves_each_lanes_result_in_its_slot(dut, mode):
+    rng, arch = generator(), bench_parameters(Architecture)
+    await start(dut, control=0)
+    shape = (RESULT_SLOTS, RUNS, 1 if mode == "short" else arch.ng)
+    if mode == "maximum":
+        sums, values = rng.integers(-128, 128, shape), np.ones(shape[:2], int)
+        results = sums.max(axis=1)
+    else:
+        sums, values = rng.integers(-(1 << 15), 1 << 15, shape), rng.integers(0, 256, shape[:2])
+        sums //= values.sum(axis=1)[:, None, None] // 255 + 1  # as the compiler bounds a total
+        results = np.einsum("srl,sr->sl", sums, values)
+
+    steps = [IDLE] * PRODUCT_LATENCY
+    for index in np.ndindex(shape):
+        steps += [IDLE] * (index[2] == 0 and int(rng.integers(3))) + [(1, *index)]
+    steps += [IDLE] * PRODUCT_LATENCY
+    for writing, (enable, slot, run, _), picking in zip(steps, steps[1:], steps[2:], strict=False):
+        step = {"enable": enable, "first": enable and run == 0, "val": int(values[slot, run])}
+        step |= {"bypass": mode == "short", "maximum": enable and mode == "maximum"}
+        dut.control.value = pack(
+            multiplier_control(arch),
+            turn=picking[3],
+            step=step,
+            write=writing[0] and writing[2] == RUNS - 1,
+            address={"slot": writing[1], "turn": writing[3]},
+        )
+        drive(ports(dut, "sums", shape[2]), sums[picking[1:3]])
         await RisingEdge(dut.clk)
 
     dut.control.value = 0
-    for (slot, turn), expected in np.ndenumerate(np.einsum("srl,sr->sl", sums, values)):
-        dut.read.value = pack(result_address(ARCH), slot=slot, turn=turn)
+    for (slot, turn), expected in np.ndenumerate(results):
+        dut.read.value = pack(result_address(arch), slot=slot, turn=turn)
         await RisingEdge(dut.clk)
         assert dut.result.value.to_signed() == expected
 
 
-def test_round_robin_multiplier():
-    run_bench(RoundRobinMultiplier(ARCH), __file__)
+@pytest.mark.parametrize("ng", [1, 4, 11])
+def test_round_robin_multiplier(ng):
+    arch = msgspec.structs.replace(PRESETS["small"], ng=ng, svec=8 * ng)
+    run_bench(RoundRobinMultiplier(arch), __file__, parameters=arch)

@@ -44,7 +44,7 @@ class Engine:
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
-@cocotb.parametrize(mode=["chunks", "maximum"])
+@cocotb.parametrize(mode=["chunks", "pool"])
 async def merges_then_rounds_once(dut, mode):
     engines = [Engine(dut, index) for index in range(TINY.engines)]
     outputs, merged = Sink(dut, "outputs", stalls=0.8), Sink(dut, "merged")
@@ -65,7 +65,7 @@ async def merges_then_rounds_once(dut, mode):
             await merged.take(filters if chunk < 2 else 0)
     else:
         totals = sums.max(axis=0)
-        open_window(first=1, last=1, maximum=1)
+        open_window(first=1, last=1, pool=1)
         for own, part in np.ndindex(filters, 3):
             engines[own % 2].offer(sums[part, own], offset=own, opens=part == 0, closes=part == 2)
 

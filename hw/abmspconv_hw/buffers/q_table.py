@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -101,22 +101,21 @@ class QTable(wiring.Component):
         offset = Signal.like(header.offset, reset_less=True)
         first_run, last_run, last_vector, odd = Signal(), Signal(), Signal(), Signal()
 
-        starts_result = first_run | task.maximum
         advance = Signal()
         m.d.comb += [
             *copy_fields(order, task),
             *copy_fields(order, layout(RUN)(entries.payload)),
             order.word.eq(word),
-            order.ends_result.eq(last_run | task.maximum),
+            order.ends_result.eq(last_run),
             *copy_fields(result, header),
             result.context.eq(task.context),
             result.offset.eq(offset),
-            result.opens.eq(Mux(task.maximum, first_run, ~odd)),
-            result.closes.eq(Mux(task.maximum, last_run, odd | ~task.pool)),
-            self.blocked.eq(active & starts_result & ~self.results.ready),
+            result.opens.eq(~odd),
+            result.closes.eq(odd | ~task.pool),
+            self.blocked.eq(active & first_run & ~self.results.ready),
             self.runs.valid.eq(active & entries.valid & ~self.blocked),
             advance.eq(self.runs.valid & self.runs.ready),
-            self.results.valid.eq(advance & starts_result),
+            self.results.valid.eq(advance & first_run),
             finished.eq(advance & last_run & last_vector),
         ]
         with m.If(advance):

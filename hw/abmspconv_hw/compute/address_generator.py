@@ -16,7 +16,7 @@ NO_TAP = 3
 """The tap that selects zero: a cycle in which nothing is accumulated."""
 
 OPERAND = data.StructLayout(fields(POSITION, "tap", "negative"))
-RUN_SUM = data.StructLayout({"ends_result": 1, "short": 1} | fields(RUN, "val"))
+RUN_SUM = data.StructLayout({"ends_result": 1, "short": 1, "maximum": 1} | fields(RUN, "val"))
 """What the multipliers must do with the sums of a run."""
 
 

@@ -1,19 +1,30 @@
 """The round-robin multiplier: one for each accumulator group, with the sums of its products."""
 
-from itertools import pairwise
+from functools import reduce
+from operator import add, or_
 from typing import Any
 
 from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import SUM_BITS, Architecture
+from abmspconv.spec.architecture import SUM_BITS, Architecture, ceil_div
 from abmspconv.spec.weights import RUN
 from abmspconv_hw.compute.accumulator_group import SUM
-from abmspconv_hw.parts.pipeline import delay, pick
+from abmspconv_hw.parts.pipeline import SELECT_BITS, pick
+from abmspconv_hw.parts.records import fields
 from abmspconv_hw.payloads import RESULT_SLOTS
 
 PRODUCT_LATENCY = 2
+STEP = data.StructLayout(
+    {
+        "enable": 1,
+        "first": 1,  # the lane's sum starts from zero
+        "bypass": 1,  # the last product was for this lane too
+        "maximum": 1,  # keep the largest feature, not the sum; VAL is 1, and there is no bypass
+    }
+    | fields(RUN, "val")
+)
 
 
 def result_address(arch: Architecture) -> data.StructLayout:
@@ -21,16 +32,9 @@ def result_address(arch: Architecture) -> data.StructLayout:
 
 
 def multiplier_control(arch: Architecture) -> data.StructLayout:
-    """`turn` picks a FIFO, `val` follows it by a cycle, and `add` by PRODUCT_LATENCY."""
-    add = {
-        "enable": 1,
-        "clear": 1,  # leave zero behind: the lane's result is complete, or the ring is bypassed
-        "bypass": 1,  # the next product is for this lane again
-        "write": 1,
-        "address": result_address(arch),
-    }
+    """`turn` picks a FIFO, `step` follows it by a cycle, and the rest by PRODUCT_LATENCY."""
     return data.StructLayout(
-        {"turn": range(arch.ng), "val": RUN.fields["val"], "add": data.StructLayout(add)}
+        {"turn": range(arch.ng), "step": STEP, "write": 1, "address": result_address(arch)}
     )
 
 
@@ -59,31 +63,51 @@ class RoundRobinMultiplier(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        shape, add = signed(SUM_BITS), self.control.add
-        factor = delay(m, pick(m, self.sums, self.control.turn, "picked"), "factor")
-        product = delay(m, factor * self.control.val, "product")
-
-        ring = [Signal(shape, name=f"ring_{n}", reset_less=True) for n in range(self._arch.ng)]
-        total = Signal(shape)
-        m.d.comb += total.eq(ring[-1] + product)
-        with m.If(add.enable):
-            m.d.sync += ring[0].eq(total)
-            for earlier, later in pairwise(ring[:-1]):
-                m.d.sync += later.eq(earlier)
-            if len(ring) > 1:
-                m.d.sync += ring[-1].eq(Mux(add.bypass, total, ring[-2]))
-        with m.If(add.clear):
-            m.d.sync += ring[0].eq(0)
-
+        total = self._add(m, self._pick(m))
         m.submodules.results = results = memory.Memory(
-            shape=shape, depth=1 << self.read.shape().size, init=[]
+            shape=total.shape(), depth=1 << self.read.shape().size, init=[]
         )
         write, read = results.write_port(), results.read_port(domain="comb")
         m.d.comb += [
-            write.addr.eq(add.address),
+            write.addr.eq(self.control.address),
             write.data.eq(total),
-            write.en.eq(add.write),
+            write.en.eq(self.control.write),
             read.addr.eq(self.read),
             self.result.eq(read.data),
         ]
         return m
+
+    def _pick(self, m: Module) -> list[Signal]:
+        """Registers that add up to the chosen sum, so that a DSP's pre-adder ends the choice."""
+        turn, radix = self.control.turn, 1 << SELECT_BITS
+        factors = []
+        for part in range(ceil_div(self._arch.ng, radix)):
+            factors.append(factor := Signal(SUM, name=f"factor_{part}", reset_less=True))
+            picked = pick(m, self.sums[part * radix :][:radix], turn[:SELECT_BITS], f"sum_{part}")
+            m.d.sync += factor.eq(Mux(turn[SELECT_BITS:] == part, picked, 0))
+        return factors
+
+    def _add(self, m: Module, factors: list[Signal]) -> Signal:
+        shape, step = signed(SUM_BITS), self.control.step
+        earlier = Signal(shape, reset_less=True)
+        product = Signal(shape, reset_less=True)
+        total = Signal(shape)
+        m.d.comb += total.eq(earlier + product)
+
+        oldest = total
+        with m.If(step.enable):
+            for place in range(self._arch.ng - 1):
+                stage = Signal(shape, name=f"ring_{place}", reset_less=True)
+                m.d.sync += stage.eq(oldest)
+                oldest = stage
+            m.d.sync += [
+                earlier.eq(Mux(step.bypass, total, oldest)),
+                product.eq(reduce(add, factors) * step.val),
+            ]
+        # A maximum is a sum with the smaller term cleared, which needs no multiplexer.
+        larger = reduce(or_, factors)[:8].as_signed() > oldest[:8].as_signed()
+        with m.If(step.first | step.maximum & larger):
+            m.d.sync += earlier.eq(0)
+        with m.If(~step.first & step.maximum & ~larger):
+            m.d.sync += product.eq(0)
+        return total

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from abmspconv.spec.architecture import Architecture
 from abmspconv_hw.compute.address_generator import RUN_SUM
-from abmspconv_hw.compute.round_robin_multiplier import PRODUCT_LATENCY, multiplier_control
+from abmspconv_hw.compute.round_robin_multiplier import PRODUCT_LATENCY, STEP, multiplier_control
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.payloads import RESULT_SLOTS
 
@@ -18,7 +18,7 @@ class SumFlow(wiring.Component):
 
     A run takes Ng cycles, or one if it is `short`; `sums` is refused while the FIFOs are full.
     `shift` and `multiply` follow by a cycle, and `finished` goes with a result's last write.
-    During a reset they empty the datapath, which has none: that takes Ng cycles.
+    During a reset `shift` empties the accumulators, which have none.
     """
 
     sums: Any
@@ -61,29 +61,29 @@ class SumFlow(wiring.Component):
                     m.d.sync += [turn.eq(0), last_turn.eq(offered & (payload.short | (ng == 1)))]
                 with m.Else():
                     m.d.sync += [turn.eq(turn + 1), last_turn.eq(turn == ng - 2)]
-                self._multiply(m, runs[-1], full[-1], turn, last_turn, emptying)
+                self._multiply(m, runs[-1], full[-1], turn, last_turn)
         m.d.comb += self.shift.eq(delay(m, Cat(shift[0] | emptying, shift[1:]), "shift"))
         return m
 
-    def _multiply(
-        self, m: Module, run: Any, active: Any, turn: Signal, last_turn: Signal, emptying: Signal
-    ) -> None:
-        slot = Signal(range(RESULT_SLOTS))
+    def _multiply(self, m: Module, run: Any, active: Any, turn: Signal, last_turn: Signal) -> None:
+        slot, first = Signal(range(RESULT_SLOTS)), Signal(init=1)
         finishing = last_turn & run.ends_result
+        with m.If(last_turn):
+            m.d.sync += first.eq(run.ends_result)
         with m.If(finishing):
             m.d.sync += slot.eq(slot + 1)
 
-        add: Any = Signal(self.multiply.add.shape())
-        bypassed = active & run.short & (self._arch.ng > 1)
+        step: Any = Signal(STEP)
+        written = 1 + PRODUCT_LATENCY
         m.d.comb += [
-            add.enable.eq(active | emptying),
-            add.write.eq(active & run.ends_result),
-            add.clear.eq(add.write | bypassed | emptying),
-            add.bypass.eq(bypassed & ~run.ends_result),
-            add.address.turn.eq(turn),
-            add.address.slot.eq(slot),
+            step.enable.eq(active),
+            step.first.eq(active & first),
+            step.bypass.eq(run.short),
+            step.maximum.eq(active & run.maximum),
+            step.val.eq(run.val),
             self.multiply.turn.eq(delay(m, turn, "turn")),
-            self.multiply.val.eq(delay(m, run.val, "val", 2)),
-            self.multiply.add.eq(delay(m, add, "add", 1 + PRODUCT_LATENCY)),
-            self.finished.eq(delay(m, finishing, "finished", 1 + PRODUCT_LATENCY)),
+            self.multiply.step.eq(delay(m, step, "step", 2)),
+            self.multiply.write.eq(delay(m, active & run.ends_result, "write", written)),
+            self.multiply.address.eq(delay(m, Cat(turn, slot), "address", written)),
+            self.finished.eq(delay(m, finishing, "finished", written)),
         ]

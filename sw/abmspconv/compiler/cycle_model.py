@@ -131,15 +131,15 @@ class CycleModel:
         geometry, arch = self._geometry, self._arch
         short, full = (self._stats.estimate(chunks, turns) for turns in (1, arch.ng))
         runs, positions, work = (
-            np.where(lanes <= arch.groups, *pair) for pair in zip(short, full, strict=True)
+            np.where(geometry.is_short(lanes, arch.groups), *pair)
+            for pair in zip(short, full, strict=True)
         )
         task = np.maximum(vectors * work, HEADER_CYCLES + vectors * runs)
         tasks = np.ceil(filters / arch.nknl)
 
         store = self._store.scaled(lanes / strips / self._sampled_lanes)
         stored = filters * vectors / geometry.shrink / chunks
-        results = filters * vectors * (runs if geometry.layer.maximum else 1)
-        spacing = 5 if chunks > 1 or geometry.layer.maximum else 3.5 if geometry.pooled else 2
+        spacing = 5 if chunks > 1 else 3.5 if geometry.pooled else 2
         beats = np.maximum(arch.drain_beats(ceil_div(lanes, strips)), spacing)
 
         rows = (HEADER_ENTRIES + runs + positions) / arch.row_entries + 1
@@ -150,7 +150,7 @@ class CycleModel:
             task=task,
             tasks=tasks,
             compute=task * tasks / arch.ncu,
-            drain=np.maximum(results * beats, stored * (store.cycles + 1)),
+            drain=np.maximum(filters * vectors * beats, stored * (store.cycles + 1)),
             bus=tasks * (rows * arch.row_beats + bursts)
             + stored * store.bus_cycles
             + program_beats,

@@ -76,7 +76,7 @@ def _encode(plan: Plan, arch: Architecture, filters: slice) -> tuple[np.ndarray,
     weight_sums = np.bincount(owner, values, len(weights)).astype(np.int64)
     nonzeros = np.bincount(owner, minlength=len(weights))
 
-    turns = 1 if plan.widest_strip(arch) <= arch.groups else arch.ng
+    turns = 1 if geometry.is_short(plan.widest_strip(arch), arch.groups) else arch.ng
     longest = arch.resident_entries(arch.dw) if plan.window_vectors > 1 else HEADER.limit("total")
     terms, values = rewrite_rare(lists, values, ng=turns, max_positions=longest)
     lists, tap = lists[terms], tap[column][index[terms]]

@@ -116,6 +116,10 @@ class Geometry:
             pitch = max(pitch, reach - min(leading, trailing))
         return pitch + pitch % self.shrink
 
+    def is_short(self, lanes: Any, groups: int) -> Any:
+        """Whether a strip gives each live lane a multiplier to itself."""
+        return (lanes <= groups) & (not self.layer.maximum)
+
     def band_starts(self, band_rows: int) -> np.ndarray:
         """The last band moves up to end on the last row, so that all have one height."""
         height = self.layer.size[0]

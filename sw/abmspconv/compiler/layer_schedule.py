@@ -173,7 +173,7 @@ class LayerSchedule:
             word_step=word_step,
             vectors=vectors,
             drain_beats=self.arch.drain_beats(len(strip)),
-            short=len(strip) <= self.arch.groups,
+            short=geometry.is_short(len(strip), self.arch.groups),
             first=chunk == 0,
             last=last,
             maximum=layer.maximum,
