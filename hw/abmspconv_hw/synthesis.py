@@ -136,7 +136,9 @@ def _route(folder: Path, part: Part, seed: int, notify: Notify) -> float:
     log, result = folder / f"{name}.log", folder / f"{name}.json"
     with FileLock(folder / f"{name}.lock"):
         report = _finished(result)
-        notify(f"{'Reusing the route' if report else 'Routing, which can take half an hour,'} in {log}")
+        notify(
+            f"{'Reusing the route' if report else 'Routing, which can take half an hour,'} in {log}"
+        )
         if report is None:
             options += ["--json", "netlist.json", "--report", result.name, "--timing-allow-fail"]
             yowasp.run("nextpnr_ecp5", options, log, notify)

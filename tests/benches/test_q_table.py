@@ -35,9 +35,7 @@ async def gives_each_vector_its_runs_and_results(dut, mode):
             results.append((result.offset, result.opens, result.closes, result.bias))
     orders = map(RUN_ORDER.from_bits, runs.received)
     assert [(order.val, order.num, order.word, order.ends_result) for order in orders] == [
-        (*run, 20 + 3 * vector, run == RUNS[-1])
-        for vector in range(4)
-        for run in RUNS
+        (*run, 20 + 3 * vector, run == RUNS[-1]) for vector in range(4) for run in RUNS
     ]
     parts = {"plain": 1, "pool": 2}[mode]
     assert results == [

@@ -17,8 +17,8 @@ _HEADROOM = 1.15
 """Short FIFOs only hide a multiplier that has some time to spare."""
 
 
-def balance(repeats: np.ndarray, ng: int, max_positions: int) -> tuple[np.ndarray, np.ndarray]:
-    """The best size of basis for each filter, and its accumulates for every size.
+def _best_sizes(repeats: np.ndarray, ng: int, max_positions: int) -> np.ndarray:
+    """The best size of basis for each filter.
 
     `repeats` (filters, magnitudes) counts the weights of each magnitude, commonest first. This
     assumes that every magnitude left out can be made from two that are kept.
@@ -28,7 +28,7 @@ def balance(repeats: np.ndarray, ng: int, max_positions: int) -> tuple[np.ndarra
     sizes = np.arange(1, repeats.shape[1] + 1)
     allowed = positions <= np.maximum(max_positions, direct[:, -1:])
     cycles = np.where(allowed, np.maximum(positions, _HEADROOM * ng * sizes), np.inf)
-    return cycles.argmin(axis=1) + 1, positions
+    return cycles.argmin(axis=1) + 1
 
 
 def _first_terms(repeats: np.ndarray, ng: int, max_positions: int) -> np.ndarray:
@@ -36,7 +36,7 @@ def _first_terms(repeats: np.ndarray, ng: int, max_positions: int) -> np.ndarray
     ranked = np.argsort(-repeats, axis=1, kind="stable")
     counts = np.take_along_axis(repeats, ranked, axis=1)
     distinct = np.count_nonzero(repeats, axis=1)
-    first_rare = np.minimum(balance(counts, ng, max_positions)[0], distinct)
+    first_rare = np.minimum(_best_sizes(counts, ng, max_positions), distinct)
 
     # The length of each run so far. The shortest are chosen, as their accumulators are idle anyway.
     lengths = np.empty_like(repeats)

@@ -5,45 +5,28 @@ the bus and fetching. To that come the waits that two open windows are not enoug
 """
 
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from abmspconv.compiler.filter_stats import FilterStats
 from abmspconv.compiler.geometry import Geometry
-from abmspconv.compiler.patterns import Pattern, fetch_pattern, store_pattern
+from abmspconv.compiler.transfers import MEMORY_CYCLES, Transfer, Transfers
 from abmspconv.spec.architecture import Architecture, ceil_div
 from abmspconv.spec.program import FETCH, WINDOW, WORD_BITS
 from abmspconv.spec.weights import HEADER_ENTRIES
 
-MEMORY_CYCLES = 55
-"""From asking for a beat to using it, with a memory that answers in 40."""
-OUTSTANDING_BURSTS = 16
 RETIRE_CYCLES = 90
 """From a window's last accumulate until its outputs are acknowledged."""
 MERGE_CYCLES = 25
 """The same for a chunk, which stores nothing."""
 HEADER_CYCLES = 24
 TASK_CYCLES = 3
+STOLEN_CYCLES = 1
+"""For each word written. Only every second engine waits, but its unit keeps that pace."""
+SWITCH_CYCLES = 2
+"""From one filter to the next."""
 _SHARPNESS = 16
-
-
-class Transfer(NamedTuple):
-    """The mean cost of carrying one word."""
-
-    cycles: Any
-    bus_cycles: Any
-    program_words: Any
-
-    @classmethod
-    def of(cls, patterns: list[Pattern]) -> "Transfer":
-        moves, bursts, beats = np.mean([(p.moves, p.bursts, p.beats) for p in patterns], axis=0)
-        cycles = max(moves, beats + bursts, bursts * MEMORY_CYCLES / OUTSTANDING_BURSTS)
-        return cls(cycles, beats + bursts, moves + bursts)
-
-    def scaled(self, share: Any) -> "Transfer":
-        return Transfer(*(np.maximum(cost * share, 2) for cost in self))
 
 
 @dataclass(frozen=True)
@@ -67,22 +50,7 @@ def _slowest(*bounds: Any) -> np.ndarray:
 class CycleModel:
     def __init__(self, geometry: Geometry, stats: FilterStats, arch: Architecture) -> None:
         self._geometry, self._stats, self._arch = geometry, stats, arch
-        # Two early strips of short bands stand for all.
-        starts = geometry.band_starts(min(2, geometry.layer.size[0]))
-        strips = list(islice(geometry.strips(len(starts), arch.svec), 4))
-        strips = strips[max(0, len(strips) - 3) :][:2]
-        self._sampled_lanes = float(np.mean([len(strip) for strip in strips]))
-        self._fetch = Transfer.of(
-            [
-                fetch_pattern(geometry, strip, word, range(len(starts)), starts, arch.bus_bytes)
-                for strip in strips
-                for word in range(len(geometry.columns.bases))[:4]
-            ]
-        )
-        width = ceil_div(geometry.layer.target.map_shape[2], geometry.shrink)
-        self._store = Transfer.of(
-            [store_pattern(geometry, strip, width, starts, 0, arch.bus_bytes) for strip in strips]
-        )
+        self._transfers = Transfers(geometry, arch)
 
     def cycles(self, band_rows: Any, vectors: Any, groups: Any, chunks: int) -> np.ndarray:
         """The layer's cycles for each of some broadcast tilings, whether or not they fit."""
@@ -94,14 +62,14 @@ class CycleModel:
             room = arch.dp // arch.drain_beats(np.minimum(lanes, arch.svec))
             blocks = ceil_div(geometry.group_filters, room)
         filters = layer.filters / sections / blocks
-        window = self._window(lanes, strips, filters, band_rows / windows, chunks)
+        fetch, store = self._transfers.costs(band_rows, lanes / strips)
+        window = self._window(lanes, strips, filters, band_rows / windows, chunks, store)
 
         row = layer.groups / sections * geometry.group_words / geometry.kernel_rows
         held = ((vectors - 1) * geometry.row_step + geometry.kernel_rows) * row / chunks
         fresh = band_rows / windows * geometry.row_step * row if chunks == 1 else held
         # The first window of a strip also fetches the rows that later ones inherit.
         first = fresh + (geometry.kernel_rows - geometry.row_step) * row * (chunks == 1)
-        fetch = self._fetch.scaled(lanes / strips / self._sampled_lanes)
         describe = FETCH.units(WORD_BITS) + fetch.program_words
         fetches = len(geometry.columns.bases) * (1 if geometry.slides else geometry.kernel_rows)
         if chunks > 1:
@@ -116,28 +84,30 @@ class CycleModel:
             piece = np.minimum(row, words)
             late = np.clip(np.ceil((held + words - arch.df) / piece - 0.01) * piece / words, 0, 1)
             early = (1 - late) * fetching(words)
-            traffic = (1 - late) * words * fetch.bus_cycles
-            busy = self._busy(window, traffic, early, alone=(late > 0) | (chunks > 1))
+            beside = (1 - late) * words
+            traffic = beside * fetch.bus_cycles
+            busy = self._busy(window, beside, traffic, early, alone=(late > 0) | (chunks > 1))
             # Without room for a third window, fetching also waits for the one before this.
             relayed = (busy + early + window.retire + MEMORY_CYCLES) / 2
             busy = np.where(held + 2 * words > arch.df, np.maximum(busy, relayed), busy)
             return busy + (late > 0) * MEMORY_CYCLES + late * fetching(words)
 
         strip = period(first) + (windows * blocks * chunks - 1) * period(fresh)
-        start = fetching(first) + describe + 3 * MEMORY_CYCLES
-        return start + sections * strips * strip - period(first) + self._busy(window, 0, 0, True)
+        start = fetching(first) + describe + 4 * MEMORY_CYCLES
+        return start + sections * strips * strip - period(first) + self._busy(window, 0, 0, 0, True)
 
-    def _window(self, lanes: Any, strips: Any, filters: Any, vectors: Any, chunks: int) -> _Window:
+    def _window(
+        self, lanes: Any, strips: Any, filters: Any, vectors: Any, chunks: int, store: Transfer
+    ) -> _Window:
         geometry, arch = self._geometry, self._arch
-        short, full = (self._stats.estimate(chunks, turns) for turns in (1, arch.ng))
+        short, full = (self._stats.work(chunks, n, arch.fifo_depth) for n in (1, arch.ng))
         runs, positions, work = (
             np.where(geometry.is_short(lanes, arch.groups), *pair)
             for pair in zip(short, full, strict=True)
         )
-        task = np.maximum(vectors * work, HEADER_CYCLES + vectors * runs)
+        task = np.maximum(vectors * work + SWITCH_CYCLES, HEADER_CYCLES + vectors * runs)
         tasks = np.ceil(filters / arch.nknl)
 
-        store = self._store.scaled(lanes / strips / self._sampled_lanes)
         stored = filters * vectors / geometry.shrink / chunks
         spacing = 5 if chunks > 1 else 3.5 if geometry.pooled else 2
         beats = np.maximum(arch.drain_beats(ceil_div(lanes, strips)), spacing)
@@ -158,12 +128,15 @@ class CycleModel:
             retire=MERGE_CYCLES + (RETIRE_CYCLES - MERGE_CYCLES) / chunks + beats,
         )
 
-    def _busy(self, window: _Window, traffic: Any, fetching: Any, alone: Any) -> np.ndarray:
-        """A window's cycles. One that is `alone` ends before the next begins."""
+    def _busy(
+        self, window: _Window, words: Any, traffic: Any, fetching: Any, alone: Any
+    ) -> np.ndarray:
+        """A window's cycles, while `words` arrive. One that is `alone` ends before the next."""
         rounds = np.ceil(window.tasks / self._arch.ncu)
         compute = np.where(alone, rounds * window.task, window.compute)
+        compute = compute + STOLEN_CYCLES * words * (self._arch.engines > 1)
         busy = _slowest(compute, window.drain, window.bus + traffic, fetching, window.program)
         # Two windows overlap, but a third waits for the first to retire.
         life = np.maximum(busy, window.task) + window.retire
         turnaround = MEMORY_CYCLES + HEADER_CYCLES + window.program - TASK_CYCLES * window.tasks
-        return np.where(alone, life, np.maximum(busy, (life + turnaround) / 2))
+        return np.where(alone, life, _slowest(busy, (life + turnaround) / 2))

@@ -1,20 +1,21 @@
-"""What planning needs to know of a layer's weights."""
+"""What planning needs to know of a layer's weights, from encoding a sample of its filters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from abmspconv.compiler.basis import MAGNITUDES, balance
+from abmspconv.compiler.basis import MAGNITUDES, rewrite_rare
+from abmspconv.compiler.encoder import group_runs, run_cycles
 from abmspconv.network import Layer
-from abmspconv.spec.weights import HEADER, MAX_RUN
+from abmspconv.spec.weights import HEADER
 
 _SAMPLE_FILTERS = 32
-_COVER = 0.85
-_SHARPNESS = 12
 
 
 class Work(NamedTuple):
+    """The mean of a filter, or of one chunk of it, for one vector."""
+
     runs: float
     positions: float
     cycles: float
@@ -26,6 +27,7 @@ class FilterStats:
     positions: float  # the mean
     repeats: np.ndarray  # (sampled filters, magnitudes): how many weights have each
     singly: bool  # every weight is a run
+    _known: dict[tuple[int, int, int], Work] = field(default_factory=dict)
 
     @classmethod
     def of(cls, layer: Layer) -> "FilterStats":
@@ -43,23 +45,28 @@ class FilterStats:
         """About the largest total of any filter's magnitudes."""
         return int((self.repeats @ np.arange(1, MAGNITUDES)).max())
 
-    def estimate(self, chunks: int, turns: int) -> Work:
-        """What a filter takes on average for one of `chunks` chunks, at `turns` cycles a run."""
+    def work(self, chunks: int, turns: int, fifo_depth: int) -> Work:
+        """For one of `chunks` chunks, at `turns` cycles of the multiplier a run."""
+        key = (chunks, turns, fifo_depth)
+        if key not in self._known:
+            self._known[key] = self._encode(*key)
+        return self._known[key]
+
+    def _encode(self, chunks: int, turns: int, fifo_depth: int) -> Work:
         repeats = np.random.default_rng(0).binomial(self.repeats, 1 / chunks)
-        nonzeros = np.maximum(repeats.sum(axis=1), 1)
-        runs, positions = np.maximum(np.count_nonzero(repeats, axis=1), 1), nonzeros
-        if self.singly:
-            runs = nonzeros
-        elif turns > 1:
-            size, accumulates = balance(-np.sort(-repeats, axis=1), turns, HEADER.limit("total"))
-            # A basis of k makes about k * k magnitudes, so it cannot be much smaller than this.
-            reach = len(repeats.T) - (repeats[:, ::-1] > 0).argmax(axis=1)
-            least = np.ceil(_COVER * np.sqrt(reach * np.log1p(runs**2 / reach))).astype(np.int64)
-            runs = np.minimum(runs, np.maximum(size, least))
-            positions = np.maximum(accumulates[np.arange(len(runs)), runs - 1], 1)
-        runs = runs + positions // MAX_RUN * (not self.singly)
-        # Near the balance of the two limits, the FIFOs fall a little short of hiding either.
-        bounds = np.stack((positions, turns * runs)).astype(np.float64)
-        cycles = np.linalg.norm(bounds, _SHARPNESS, axis=0) if turns > 1 else positions
-        scale = max(self.positions / chunks, 1) / nonzeros.mean()
-        return Work(*(float(each.mean() * scale) for each in (runs, positions, cycles)))
+        repeats[:, 0] += ~repeats.any(axis=1)
+        weights = np.repeat(np.arange(repeats.size), repeats.ravel())
+        filters, values = np.divmod(weights, repeats.shape[1])
+        terms, values = rewrite_rare(
+            filters, values + 1, ng=turns, max_positions=HEADER.limit("total")
+        )
+        runs = group_runs(
+            filters[terms],
+            np.abs(values),
+            ng=turns,
+            max_runs=HEADER.limit("runs"),
+            singly=self.singly,
+        )
+        cycles = run_cycles(np.bincount(runs.filters), runs.counts, turns, fifo_depth).sum()
+        scale = max(self.positions / chunks, 1) / len(weights)
+        return Work(len(runs.counts) * scale, len(terms) * scale, float(cycles * scale))

@@ -3,7 +3,7 @@
 from abmspconv.compiler.layer_schedule import LayerSchedule
 from abmspconv.compiler.memory_map import MapLayout, place_maps
 from abmspconv.compiler.program_builder import ProgramBuilder
-from abmspconv.compiler.stages import PlannedStage, plan_stages
+from abmspconv.compiler.stages import PlannedStage, StepPlanner
 from abmspconv.compiler.task_packer import pack_tasks
 from abmspconv.errors import ModelError
 from abmspconv.executable import Executable, Placement, Segment, Stage
@@ -79,7 +79,7 @@ def compile_network(network: Network, architecture: Architecture, batch: int) ->
         alone = place_maps([[*layer.sources, layer.target]], batch, beat)
         _check_size(max(layout.end for layout in alone.values()), arch, batch)
 
-    steps = [list(plan_stages(step, arch, batch)) for step in network.core_steps()]
+    steps = [list(StepPlanner(step, batch).stages(arch)) for step in network.core_steps()]
     maps = _place(network, steps, arch, batch)
     # The logs follow the maps, so that every address in a program moves by the same amount.
     end = max((layout.end for layout in maps.values()), default=0)

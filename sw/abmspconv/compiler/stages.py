@@ -21,7 +21,7 @@ class PlannedStage:
     writer: Layer  # the layer itself, or the pool fused into it
 
 
-def _can_fuse(layer: Layer, pool: Layer, readers: Counter[str], arch: Architecture) -> bool:
+def _can_fuse(layer: Layer, pool: Layer, readers: Counter[str]) -> bool:
     """Whether `pool` only takes the largest of each 2 x 2 of `layer`, which nothing else reads."""
     return (
         pool.maximum
@@ -35,47 +35,53 @@ def _can_fuse(layer: Layer, pool: Layer, readers: Counter[str], arch: Architectu
         and (pool.source.dtype, pool.input_zero_point)
         == (pool.target.dtype, pool.output_zero_point)
         and bool((pool.scale == 1).all() and not pool.bias.any())
-        and arch.svec % 2 == 0
     )
 
 
-def _stage(
-    step: CoreStep, index: int, fusable: bool, arch: Architecture, batch: int
-) -> PlannedStage:
-    layer = step.layers[index]
-    stats = FilterStats.of(layer)
-    max_words = arch.df
-    while True:
-        plan = plan_layer(layer, stats, arch, batch, pooled=False, max_words=max_words)
+class StepPlanner:
+    """Plans a step for any architecture. What it learns of the weights serves for them all."""
+
+    def __init__(self, step: CoreStep, batch: int) -> None:
+        self._layers, self._batch = step.layers, batch
+        self._stats = [FilterStats.of(layer) for layer in step.layers]
+        readers = Counter(source.name for layer in step.layers for source in layer.sources)
+        readers.update(output.name for output in step.outputs)
+        self._fusable = [
+            any(_can_fuse(layer, pool, readers) for pool in step.layers[index + 1 : index + 2])
+            for index, layer in enumerate(step.layers)
+        ]
+
+    def _plan(self, index: int, arch: Architecture, max_words: int) -> Plan:
+        def attempt(at: int, pooled: bool, words: int) -> Plan | None:
+            layer, stats = self._layers[at], self._stats[at]
+            return plan_layer(layer, stats, arch, self._batch, pooled=pooled, max_words=words)
+
+        plan = attempt(index, False, max_words)
         if plan is None:
-            raise ModelError(f"{layer.filters} filters are more than a window can hold")
-        writer = layer
-        if fusable and (
-            fused := plan_layer(layer, stats, arch, batch, pooled=True, max_words=max_words)
-        ):
-            pool = step.layers[index + 1]
-            apart = plan_layer(
-                pool, FilterStats.of(pool), arch, batch, pooled=False, max_words=arch.df
-            )
-            if (
-                not apart
-                or fused.predicted_cycles <= plan.predicted_cycles + apart.predicted_cycles
-            ):
-                plan, writer = fused, pool
-        lists = encode_layer(plan, arch)
-        if lists.fit(arch):
-            return PlannedStage(index, plan, lists, writer)
-        max_words = plan.chunk_words * 2 // 3
+            raise ModelError(f"{self._layers[index].filters} filters are more than a window holds")
+        if self._fusable[index] and arch.svec % 2 == 0:
+            fused, apart = attempt(index, True, max_words), attempt(index + 1, False, arch.df)
+            unfused = plan.predicted_cycles + apart.predicted_cycles if apart else None
+            if fused and (unfused is None or fused.predicted_cycles <= unfused):
+                return fused
+        return plan
 
+    def plans(self, arch: Architecture) -> Iterator[Plan]:
+        """A plan for each stage, without the cost of encoding every filter."""
+        index = 0
+        while index < len(self._layers):
+            with self._layers[index].blamed():
+                plan = self._plan(index, arch, arch.df)
+            yield plan
+            index += 1 + plan.geometry.pooled
 
-def plan_stages(step: CoreStep, arch: Architecture, batch: int) -> Iterator[PlannedStage]:
-    readers = Counter(source.name for layer in step.layers for source in layer.sources)
-    readers.update(output.name for output in step.outputs)
-    index = 0
-    while index < len(step.layers):
-        layer, *following = step.layers[index : index + 2]
-        fusable = any(_can_fuse(layer, pool, readers, arch) for pool in following)
-        with layer.blamed():
-            stage = _stage(step, index, fusable, arch, batch)
-        yield stage
-        index += 1 + stage.plan.geometry.pooled
+    def stages(self, arch: Architecture) -> Iterator[PlannedStage]:
+        """The same, encoded. A layer whose lists overflow is planned again in smaller chunks."""
+        index = 0
+        while index < len(self._layers):
+            with self._layers[index].blamed():
+                plan = self._plan(index, arch, arch.df)
+                while not (lists := encode_layer(plan, arch)).fit(arch):
+                    plan = self._plan(index, arch, plan.chunk_words * 2 // 3)
+            yield PlannedStage(index, plan, lists, self._layers[index + plan.geometry.pooled])
+            index += 1 + plan.geometry.pooled
