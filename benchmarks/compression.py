@@ -1,4 +1,4 @@
-"""The figures in docs/compress.md. Each command prints one table; cycles are counted on the RTL."""
+"""Rewrite one table in docs/compress.md. Cycles are counted on the RTL."""
 
 import argparse
 import gzip
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import publish
 from onnx import ModelProto, numpy_helper
 from PIL import Image
 
@@ -24,6 +25,7 @@ OTHER_PHOTOGRAPHS = (
     "chelsea.png", "rocket.jpg", "camera.png", "retina.jpg", "hubble_deep_field.jpg", "brick.png",
 )  # fmt: skip
 CALIBRATION_CROPS, TEST_CROPS = 60, 120
+HEADINGS = ("Method", "`--sparsity`", "Zeros", "Accumulates per multiply", "Cycles an image")
 
 
 def crops(folder: Path, names: Sequence[str], count: int, size: int, seed: int) -> np.ndarray:
@@ -102,21 +104,18 @@ def variants(
     ]
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def on_photographs(
-    model: ModelProto, sets: list[np.ndarray], arch: str, sparsities: Sequence[float]
+    name: str, model: ModelProto, sets: list[np.ndarray], arch: str, sparsities: Sequence[float]
 ) -> None:
     calibration, *tests = sets
-    expected = [scores(model, images) for images in tests]
+    expected, rows = [scores(model, images) for images in tests], []
     for method, sparsity, variant in variants(model, calibration, arch, sparsities):
         alike = (likeness(scores(variant, x), y) for x, y in zip(tests, expected, strict=True))
-        row(method, sparsity, *on_rtl(variant, arch, calibration[:1])[1], *alike)
+        rows.append([method, f"{sparsity:g}", *on_rtl(variant, arch, calibration[:1])[1], *alike])
+    publish.table("compress.md", name, [*HEADINGS, "Held-out crops", "Other photographs"], rows)
 
 
-def fashion(model: ModelProto, folder: Path, picture: Path | None) -> None:
+def fashion(model: ModelProto, folder: Path) -> None:
     def load(name: str, offset: int) -> np.ndarray:
         return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=offset)
 
@@ -125,16 +124,17 @@ def fashion(model: ModelProto, folder: Path, picture: Path | None) -> None:
         for split, count in (("train", 1000), ("t10k", None))
     )
     labels = load("t10k-labels-idx1-ubyte.gz", 8)
-    print(f"float: {np.mean(scores(model, test).argmax(1) == labels):.2%}")
+    rows = [["float", *[""] * 4, f"{np.mean(scores(model, test).argmax(1) == labels):.2%}"]]
     series: dict[str, list[Point]] = {}
-    for method, sparsity, variant in variants(model, train, "small", (0, 0.5, 0.6, 0.7, 0.8, 0.9)):
+    for method, sparsity, variant in variants(model, train, "small", (0, 0.5, 0.7, 0.8, 0.9)):
         accuracy = float(np.mean(scores(variant, test).argmax(1) == labels))
         cycles, cells = on_rtl(variant, "small", test[:8])
-        row(method, sparsity, *cells, f"{accuracy:.2%}")
+        rows.append([method, f"{sparsity:g}", *cells, f"{accuracy:.2%}"])
         label = "" if method == "plain int8" else f"{sparsity:g}"
         series.setdefault(method, []).append((label, cycles, accuracy))
-    if picture:
-        picture.write_bytes(plot(series, "cycles an image on the RTL", "test accuracy", "png"))
+    publish.table("compress.md", "fashion", [*HEADINGS, "Accuracy"], rows)
+    picture = plot(series, "cycles an image on the RTL", "test accuracy", "png")
+    (publish.CHARTS / "compress.png").write_bytes(picture)
 
 
 def main() -> None:
@@ -142,18 +142,17 @@ def main() -> None:
     parser.add_argument("network", choices=("fashion", "squeezenet", "resnet18"))
     parser.add_argument("model", type=Path, help="the float model")
     parser.add_argument("data", type=Path, help="Fashion-MNIST's folder, or scikit-image's data")
-    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="for fashion")
     arguments = parser.parse_args()
-    model, folder = onnx.load(arguments.model), arguments.data
-    if arguments.network == "fashion":
-        fashion(model, folder, arguments.plot)
-    elif arguments.network == "squeezenet":
+    name, model, folder = arguments.network, onnx.load(arguments.model), arguments.data
+    if name == "fashion":
+        fashion(model, folder)
+    elif name == "squeezenet":
         sets = photographs(folder, 227, (104, 117, 123), (1, 1, 1), [2, 1, 0])
-        on_photographs(model, sets, "paper", (0,))
+        on_photographs(name, model, sets, "paper", (0,))
     else:
         mean, deviation = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
         sets = photographs(folder, 224, mean, deviation, [0, 1, 2])
-        on_photographs(model, sets, "small", (0, 0.3, 0.5, 0.7))
+        on_photographs(name, model, sets, "ecp5-85", (0.3, 0.5, 0.7))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from workloads import ROOT
 
 DOCS = ROOT / "docs"
+CHARTS = DOCS / "charts"
 
 
 def _cell(value: object) -> str:
@@ -27,5 +28,4 @@ def table(page: str, name: str, headings: Sequence[str], rows: Iterable[Sequence
 
 
 def chart(name: str, figure: Figure) -> None:
-    (DOCS / "charts").mkdir(exist_ok=True)
-    figure.savefig(DOCS / "charts" / f"{name}.png", dpi=100, metadata={"Software": None})
+    figure.savefig(CHARTS / f"{name}.png", dpi=100, metadata={"Software": None})

@@ -113,6 +113,11 @@ def synthesise_verilog(
     return Resources(**counts, fmax_mhz=_route(folder, part, seed, notify), seed=seed)
 
 
+def flow() -> str:
+    """Names the tools and options that every result depends on."""
+    return fingerprint(SCRIPTS, NEXTPNR_OPTIONS, *map(yowasp.version, yowasp.PACKAGES))
+
+
 def _check(device: str, route: bool, seed: int | None) -> Part:
     part = find_part(device)
     if route and part.nextpnr_option is None:

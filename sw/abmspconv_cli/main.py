@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from abmspconv.errors import AbmError
-from abmspconv_cli import check, compile, compress, inspect, run, synth, verilog
+from abmspconv_cli import check, compile, compress, explore, inspect, run, synth, verilog
 from abmspconv_cli.terminal import notify
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     compile.compile,
     check.check,
     compress.compress,
+    explore.explore,
     inspect.inspect,
     verilog.verilog,
     synth.synth,

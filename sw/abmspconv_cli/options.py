@@ -95,6 +95,14 @@ def check_outputs(*outputs: Path | None, reading: Iterable[str | Path | None] = 
         taken.add(path.resolve())
 
 
+def check_folder(path: Path) -> None:
+    """The same for a folder, which need not exist yet."""
+    existing = next(place for place in (path, *path.resolve().parents) if place.exists())
+    if not existing.is_dir():
+        raise AbmError(f"cannot write to {path}: {existing} is not a folder")
+    check_writable(existing / "file")
+
+
 def write_report(path: ReportFile, report: dict[str, Any]) -> None:
     if path:
         with write_whole(path) as file:

@@ -4,7 +4,7 @@ import pytest
 from abmspconv.errors import ArchitectureError
 from abmspconv.spec.architecture import PRESETS, load_architecture
 
-TEXT = "".join(f"{name} = {value}\n" for name, value in PRESETS["small"].parameters.items())
+TEXT = PRESETS["small"].to_toml()
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_a_bad_file_names_itself_and_the_cause(tmp_path, old, new, message):
 def test_a_file_saved_on_windows_is_the_same(tmp_path):
     path = tmp_path / "core.toml"
     path.write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
-    assert load_architecture(path).parameters == PRESETS["small"].parameters
+    assert load_architecture(path) == PRESETS["small"]
 
 
 def test_an_unknown_name_lists_the_presets():

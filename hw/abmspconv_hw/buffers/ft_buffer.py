@@ -3,18 +3,17 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import data, memory, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import BANK_LANES, Architecture
+from abmspconv_hw.parts.block_ram import block_ram
 from abmspconv_hw.parts.pipeline import delay, relay
 
 READ_LATENCY = 4
 """Cycles from an address to its features."""
 WRITE_LEAD = 4
 """Cycles from a write's announcement to its features."""
-BANK_LANES = 18
-"""Lanes that share a copy of the address. 144 bits fill block RAMs of any width."""
 
 
 def read_port(arch: Architecture) -> wiring.Signature:
@@ -89,9 +88,7 @@ class FtBuffer(wiring.Component):
     def _bank(self, m: Module, name: str, access: Any, lanes: list[int], ports: list[Any]) -> None:
         features = Cat(self.write.features[lane] for lane in lanes)
         # The schedule never reads a word while it is written, which lets both ports read.
-        m.submodules[name] = bank = memory.Memory(
-            shape=len(features), depth=self._arch.df, init=[], attrs={"no_rw_check": 1}
-        )
+        m.submodules[name] = bank = block_ram(len(features), self._arch.df)
         write = bank.write_port()
         m.d.comb += [
             write.addr.eq(access.shared),

@@ -3,12 +3,13 @@
 from typing import Any
 
 from amaranth import Module, Mux, Signal, Value
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from abmspconv.spec.architecture import Architecture, index_bits
 from abmspconv.spec.program import WINDOW
 from abmspconv.spec.weights import ENTRY_BITS, HEADER
+from abmspconv_hw.parts.block_ram import block_ram
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.parts.queue import CreditedQueue
 
@@ -64,11 +65,8 @@ class ReplayRing(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.rows = rows = memory.Memory(
-            shape=len(self.fill.row.payload),
-            depth=self._depth // self._row_entries,
-            init=[],
-            attrs={"no_rw_check": 1},
+        m.submodules.rows = rows = block_ram(
+            len(self.fill.row.payload), self._depth // self._row_entries
         )
         m.submodules.output = output = CreditedQueue(ENTRY_BITS, 8)
         wiring.connect(m, output.o, wiring.flipped(self.entries))

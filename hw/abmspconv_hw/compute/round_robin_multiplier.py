@@ -87,7 +87,7 @@ class RoundRobinMultiplier(wiring.Component):
             m.d.sync += factor.eq(Mux(turn[SELECT_BITS:] == part, picked, 0))
         return factors
 
-    def _add(self, m: Module, factors: list[Signal]) -> Signal:
+    def _add(self, m: Module, factors: list[Any]) -> Signal:
         shape, step = signed(SUM_BITS), self.control.step
         earlier = Signal(shape, reset_less=True)
         product = Signal(shape, reset_less=True)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from abmspconv.spec.architecture import Architecture
@@ -11,6 +11,7 @@ from abmspconv.spec.rounding import TOTAL_BITS
 from abmspconv_hw.compute import rounder
 from abmspconv_hw.compute.collector import Collector, collector_latency
 from abmspconv_hw.compute.engine import drain_port
+from abmspconv_hw.parts.block_ram import block_ram
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.parts.queue import CreditedQueue
 from abmspconv_hw.payloads import CONTEXTS, WINDOW_STATE, output_beat
@@ -68,9 +69,7 @@ class SumRound(wiring.Component):
         valid = delay(m, beats.valid, "valid", to_read + to_total, reset=True)
 
         row = data.ArrayLayout(signed(TOTAL_BITS), arch.nout)
-        m.submodules.partial_sums = partial_sums = memory.Memory(
-            shape=row, depth=arch.dp, init=[], attrs={"no_rw_check": 1}
-        )
+        m.submodules.partial_sums = partial_sums = block_ram(row, arch.dp)
         read, write = partial_sums.read_port(), partial_sums.write_port()
         totals = [
             _merge(m, merging, delay(m, read.data[lane], f"partial_{lane}"), fresh, lane)

@@ -14,7 +14,7 @@ class Queue(wiring.Component):
     o: Any
 
     def __init__(self, shape: Any, depth: int) -> None:
-        self._fifo = fifo.SyncFIFO(width=Shape.cast(shape).width, depth=depth)
+        self._fifo: Any = fifo.SyncFIFO(width=Shape.cast(shape).width, depth=depth)
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
 
     def elaborate(self, platform: Any) -> Module:

@@ -82,7 +82,7 @@ class BeatAssembler(wiring.Component):
         m.d.comb += self.beats.valid.eq(valid)
         return m
 
-    def _gather(self, m: Module, first_lane: Any) -> list[Signal]:
+    def _gather(self, m: Module, first_lane: Any) -> list[Any]:
         """For each column, the first lane in it from `first_lane` on. Latency 2."""
         columns = self._arch.bus_bytes
         row = first_lane[index_bits(columns) :]

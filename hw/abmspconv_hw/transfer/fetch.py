@@ -6,7 +6,7 @@ from amaranth import Module, Signal
 from amaranth.lib import fifo, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import READ_BURST_BEATS, Architecture, index_bits
+from abmspconv.spec.architecture import FETCH_BEATS, READ_BURST_BEATS, Architecture, index_bits
 from abmspconv.spec.program import ADDRESS_BITS, FETCH, PROGRESS_BITS, WORD_BITS, Opcode
 from abmspconv_hw.buffers import ft_buffer
 from abmspconv_hw.bus.ports import read_port
@@ -17,11 +17,9 @@ from abmspconv_hw.transfer.pattern_table import PatternTable
 from abmspconv_hw.transfer.sweep import Sweep, sweep_note
 from abmspconv_hw.transfer.word_assembler import WordAssembler
 
-BEAT_DEPTH = 4 * READ_BURST_BEATS
-
 
 class Fetch(wiring.Component):
-    """Asks for features up to BEAT_DEPTH beats ahead, and turns them into words.
+    """Asks for features up to FETCH_BEATS beats ahead, and turns them into words.
 
     A move a cycle. The next descriptor and pattern load while the last fetch runs. A fetch starts
     once enough windows have `retired`; `fetched` counts those that have finished.
@@ -57,9 +55,8 @@ class Fetch(wiring.Component):
         )
         m.submodules.memory_sweep = memory_sweep = Sweep(ADDRESS_BITS)
         m.submodules.word_sweep = word_sweep = Sweep(word_bits)
-        m.submodules.beats = beats = fifo.SyncFIFOBuffered(
-            width=8 * arch.bus_bytes, depth=BEAT_DEPTH + 1
-        )
+        beats: Any = fifo.SyncFIFOBuffered(width=8 * arch.bus_bytes, depth=FETCH_BEATS + 1)
+        m.submodules.beats = beats
         m.submodules.assembler = assembler = WordAssembler(
             arch, table.moves.entries.payload.shape()
         )
@@ -128,7 +125,7 @@ class Fetch(wiring.Component):
 
     def _request(self, m: Module, bursts: Any, freed: Signal) -> None:
         request, burst = self.read.request, bursts.payload
-        reserved = Signal(range(BEAT_DEPTH))
+        reserved = Signal(range(FETCH_BEATS))
         quarter = reserved[index_bits(READ_BURST_BEATS) :]
         m.d.comb += bursts.ready.eq(~request.valid & ~quarter.all())
         with m.If(~request.valid):

@@ -3,12 +3,13 @@
 from typing import Any
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from abmspconv.spec.architecture import Architecture, index_bits
 from abmspconv.spec.program import BURST, FETCH, MOVE, WORD_BITS
 from abmspconv.spec.record import Record
+from abmspconv_hw.parts.block_ram import block_ram
 from abmspconv_hw.parts.records import fields, layout
 
 PATTERN = data.StructLayout({"bank": 1} | fields(FETCH, "moves", "bursts"))
@@ -44,9 +45,7 @@ class PatternList(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.banks = banks = memory.Memory(
-            shape=WORD_BITS, depth=2 << self._index_bits, init=[], attrs={"no_rw_check": 1}
-        )
+        m.submodules.banks = banks = block_ram(WORD_BITS, 2 << self._index_bits)
         write, read = banks.write_port(), banks.read_port()
         request, loaded = self.walks.payload, self.write.payload
         index = Signal(self._index_bits)

@@ -135,9 +135,9 @@ def cluster(objective: Objective, weights: np.ndarray, run_length: float) -> np.
         # Weights that matter most are rounded first, while many others can make up for them.
         variances = objective.variances[group, 0, np.minimum(places, inputs - 1)]
         order = np.argsort(values**2 * variances, axis=2)
-        values, places = (np.take_along_axis(array, order, axis=2) for array in (values, places))
+        values, places = np.take_along_axis(values, order, 2), np.take_along_axis(places, order, 2)
         covariance = objective.among(group[..., None], np.minimum(places, inputs - 1))
         rounded = _cluster(values, covariance, sizes[chosen])
-        rows[np.arange(len(chosen))[:, None, None], places] = rounded
+        np.put_along_axis(rows, places.reshape(len(rows), -1), rounded.reshape(len(rows), -1), 1)
         result[chosen] = rows[:, :inputs]
     return result.reshape(groups, filters, inputs)

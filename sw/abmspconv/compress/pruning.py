@@ -48,7 +48,7 @@ def refit(objective: Objective, mask: np.ndarray, steps: int) -> np.ndarray:
     """The best weights that are zero outside `mask`, by conjugate gradients for each filter."""
 
     def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.sum(a * b, axis=2, keepdims=True, dtype=np.float64)
+        return np.add.reduce(a * b, axis=2, keepdims=True, dtype=np.float64)
 
     def ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.divide(a, b, out=np.zeros_like(a), where=b > 0).astype(np.float32)

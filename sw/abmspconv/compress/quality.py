@@ -62,7 +62,8 @@ def assess(
     classes: np.ndarray | None,
 ) -> tuple[dict[str, Any], list[float | None]]:
     """Figures for the whole of `model`, and each layer's relative error. None is unmeasured."""
-    figures = dict.fromkeys(("correlation", "agreement", "accuracy", "float_accuracy"))
+    measures: list[str] = ["correlation", "agreement", "accuracy", "float_accuracy"]
+    figures = dict.fromkeys(measures)
     if not samples:
         return figures, [None] * len(layers)
     (original, wanted), (session, got) = _tapped(graph.to_model(), layers), _tapped(model, layers)

@@ -15,6 +15,10 @@ SUM_BITS = 24
 """Signed width of an engine's sum of products. A filter that could exceed it goes in chunks."""
 READ_BURST_BEATS = 32
 WRITE_BURST_BEATS = 16
+FETCH_BEATS = 4 * READ_BURST_BEATS
+"""How far ahead the fetch unit asks for features."""
+BANK_LANES = 18
+"""FT-Buffer lanes that share a copy of the address. 144 bits fill block RAMs of any width."""
 
 LIMITS = {
     "ncu": (1, 16),
@@ -146,6 +150,10 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         """Beats that sum/round takes for the first `lanes` lanes of a vector."""
         return self.drain_place(lanes - 1)[0] + 1
 
+    def to_toml(self) -> str:
+        fields = [f"{name} = {value}" for name, value in self.parameters.items()]
+        return "\n".join([*fields, f"device = {msgspec.json.encode(self.device).decode()}", ""])
+
     def require(self, parameters: dict[str, int], holder: str) -> None:
         """Raise unless `holder` has the parameters that a model was compiled for: these."""
         differences = [
@@ -165,7 +173,7 @@ def _decode(text: str) -> Architecture:
 
 PRESETS = {
     entry.name.removesuffix(".toml"): _decode(entry.read_text())
-    for entry in sorted(resources.files(__package__).joinpath("presets").iterdir(), key=str)
+    for entry in sorted(resources.files("abmspconv.spec").joinpath("presets").iterdir(), key=str)
 }
 DEFAULT_PRESET = "small"
 

@@ -1,32 +1,37 @@
 """The FPGAs that a core can be sized and synthesised for."""
 
+from importlib import resources
+
 import msgspec
 
 from abmspconv.errors import ArchitectureError
 
+RESOURCES = ("luts", "flip_flops", "multipliers", "brams")
 
-class Part(msgspec.Struct, frozen=True):
-    """What a device holds, with block RAM in 18-kbit blocks, and nextpnr's option for it."""
+
+class Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One line of devices.toml, which explains the fields."""
 
     family: str
     luts: int
     flip_flops: int
     multipliers: int
     brams: int
+    bus_bytes: int
+    fill: float = 0.8
     nextpnr_option: str | None = None
 
 
-_ECP5_SIZES = {25: (24288, 28, 56), 45: (43848, 72, 108), 85: (83640, 156, 208)}
-_ECP5_KINDS = {"lfe5u": "", "lfe5um": "um-", "lfe5um5g": "um5g-"}
-
-DEVICES = {
-    # No one part: the budget for comparison with the paper.
-    "xc7": Part("xc7", 160_000, 320_000, 480, 2435),
-    **{
-        f"{kind}-{size}f": Part("ecp5", luts, luts, multipliers, brams, f"--{prefix}{size}k")
-        for kind, prefix in _ECP5_KINDS.items()
-        for size, (luts, multipliers, brams) in _ECP5_SIZES.items()
-    },
+DEVICES = msgspec.toml.decode(
+    resources.files("abmspconv.spec").joinpath("devices.toml").read_bytes(), type=dict[str, Part]
+)
+DEVICES |= {
+    name.replace("lfe5u", f"lfe5{kind}"): msgspec.structs.replace(
+        part, nextpnr_option=part.nextpnr_option.replace("--", f"--{kind}-")
+    )
+    for kind in ("um", "um5g")
+    for name, part in DEVICES.items()
+    if part.nextpnr_option
 }
 
 

@@ -1,0 +1,89 @@
+"""Set the cycle model, the area model and the search against measurements, in docs/explore.md."""
+
+import time
+from functools import partial
+from pathlib import Path
+
+import publish
+import workloads
+from measure import simulate
+
+from abmspconv import compile_model
+from abmspconv.explore import explore, make_budget
+from abmspconv.explore.area import predict_area
+from abmspconv.explore.schemes import scheme_rows, scheme_totals
+from abmspconv.spec.architecture import PRESETS
+from abmspconv.spec.devices import RESOURCES
+from abmspconv_hw.synthesis import synthesise
+
+table = partial(publish.table, "explore.md")
+SQUEEZENET = workloads.published("squeezenet_pruned_qdq")
+NAMES = ("small", "ecp5-85", "paper", "large")
+
+
+def cycles() -> None:
+    models = (
+        ("VGG16", workloads.vgg16(), NAMES[1:]),
+        ("AlexNet", workloads.alexnet(), ["large"]),
+        ("SqueezeNet", SQUEEZENET, NAMES[:2]),
+        ("Demo", workloads.DEMO, NAMES),
+    )
+
+    def errors(model: Path, preset: str) -> str:
+        reports = (simulate(model, preset, batch) for batch in (1, 8))
+        return ", ".join(f"{r['predicted_cycles'] / r['cycles'] - 1:+.1%}" for r in reports)
+
+    rows = (
+        [title, *(errors(model, name) if name in presets else "" for name in NAMES)]
+        for title, model, presets in models
+    )
+    table("cycles", ["Error at batch 1, 8", *(f"`{name}`" for name in NAMES)], rows)
+
+
+def area() -> None:
+    rows = []
+    for name in NAMES:
+        predicted, counted = predict_area(PRESETS[name]), synthesise(PRESETS[name])
+        errors = (predicted[resource] / getattr(counted, resource) - 1 for resource in RESOURCES)
+        rows.append([f"`{name}`", *(f"{error:+.1%}" if error else "exact" for error in errors)])
+    table("area", ["Error", "LUTs", "Flip-flops", "Multipliers", "Block RAM"], rows)
+
+
+def search() -> None:
+    rows = []
+    for title, path, name in (
+        ("SqueezeNet", SQUEEZENET, "small"),
+        ("SqueezeNet", SQUEEZENET, "ecp5-85"),
+        ("VGG16", workloads.vgg16(), "ecp5-85"),
+        ("VGG16", workloads.vgg16(), "large"),
+    ):
+        preset, network = PRESETS[name], compile_model(path, arch=name).network
+        start = time.perf_counter()
+        found = explore([network], make_budget(preset.device, use=predict_area(preset)), 8)
+        seconds = time.perf_counter() - start
+        (own,) = (design for design in found.designs if design.architecture == preset)
+        best, given = found.best.architecture.parameters, preset.parameters
+        changes = ", ".join(f"{key} {value}" for key, value in best.items() if value != given[key])
+        gain = f"{1 - found.best.cycles[0] / own.cycles[0]:.1%}"
+        rows.append([title, f"`{name}`", changes or "None", gain, seconds])
+    table("search", ["Model", "Preset", "Changes", "Cycles saved", "Seconds"], rows)
+
+
+def schemes() -> None:
+    large = PRESETS["large"]
+    layers = scheme_rows(compile_model(workloads.vgg16(), arch=large))
+    totals = scheme_totals(
+        layers, make_budget(large.device).limits["multipliers"], large.accumulators
+    )
+    rows = (
+        [name, t["accumulates"] / 1e6, t["multiplies"] / 1e6, saving, t["roof"]]
+        for name, t in totals.items()
+        for saving in ["" if t["saving"] is None else f"{t['saving']:.1%}"]
+    )
+    work = ["Million accumulates", "Million multiplies"]
+    table("schemes", ["Scheme", *work, "ABM-SpConv saves", "Roof, operations a cycle"], rows)
+
+
+if __name__ == "__main__":
+    for section in (area, search, schemes, cycles):
+        section()

@@ -1,0 +1,66 @@
+"""Run published models on the RTL, compare every layer, and rewrite the table in docs/models.md."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import publish
+import workloads
+
+from abmspconv import InferenceSession, Preprocessing, compare_layers
+from abmspconv.importer import graph_inputs
+from abmspconv.runtime.data_files import load_inputs
+
+PUBLISHED = (
+    "squeezenet_pruned_qdq", "squeezenet_pruned_qoperator", "squeezenet_pruned_float",
+    "resnet8_int8", "resnet8_float", "kws_int8", "vww_int8", "ad01_int8", "mnv2_035_int8",
+    "mnist_float",
+)  # fmt: skip
+TIMM = ("resnet18", "resnet50", "mobilenetv2_100")
+CAFFE = Preprocessing(resize=(256, 256), mean=(104, 117, 123), channel_order="bgr")
+IMAGENET = Preprocessing(
+    resize=(256,), mean=(123.675, 116.28, 103.53), scale=(1 / 58.395, 1 / 57.12, 1 / 57.375)
+)
+
+
+def _feed(path: Path) -> dict[str, np.ndarray]:
+    """The photograph for ImageNet's models, and noise for the rest."""
+    (source,) = graph_inputs(path)
+    if options := CAFFE if "squeezenet" in path.stem else path.stem in TIMM and IMAGENET:
+        return load_inputs([workloads.PHOTOGRAPH], [source], options).feed
+    noise = workloads.noise(1, source.shape[1:])
+    return {source.name: noise if source.dtype == "float32" else (noise * 127).astype(source.dtype)}
+
+
+def _depthwise_share(session: InferenceSession) -> float:
+    pairs = zip(session.model.network.layers(), session.report["layers"], strict=True)
+    cycles = [row["cycles"] for x, row in pairs if x.weighted and 1 < x.groups == x.filters]
+    return sum(cycles) / session.report["cycles"]
+
+
+def _rows(paths: list[Path], arch: str) -> Iterator[list[object]]:
+    for path in paths:
+        feed = _feed(path)
+        with InferenceSession(path, arch=arch, calibration=feed) as session:
+            (scores,) = outputs = session.run(None, feed)
+            cycles, share = session.report["cycles"], _depthwise_share(session)
+            if difference := compare_layers(session, feed, outputs).first_difference:
+                raise SystemExit(f"{path.name}: {difference}")
+        (expected,) = onnxruntime.InferenceSession(path).run(None, feed)
+        host = ", ".join(node.operator for node in session.model.network.host_nodes)
+        likeness = np.corrcoef(np.ravel(scores), np.ravel(expected))[0, 1]
+        top = "same" if np.argmax(scores) == np.argmax(expected) else "differs"
+        depthwise = f"{share:.0%}" if share else ""
+        print(
+            row := [f"`{path.stem}`", host, cycles, depthwise, f"{likeness:.4f}", top], flush=True
+        )
+        yield row
+
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    models = [*map(workloads.published, PUBLISHED), *(workloads.MODELS / f"{n}.onnx" for n in TIMM)]
+    headings = ["Model", "On the host", "Cycles", "Of them depthwise", "Correlation", "Top class"]
+    publish.table("models.md", "published", headings, _rows(models, "ecp5-85"))

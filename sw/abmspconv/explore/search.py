@@ -1,0 +1,128 @@
+"""Hill climbing on the compiler's own cycle model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from abmspconv.compiler.stages import StepPlanner
+from abmspconv.errors import ArchitectureError, ModelError
+from abmspconv.explore import space
+from abmspconv.explore.area import Area, predict_area
+from abmspconv.explore.budget import Budget
+from abmspconv.network import Network
+from abmspconv.spec.architecture import Architecture
+
+_CLIMBS = 3
+_TRIALS = 400
+"""Cores that the search may try in the whole budget."""
+_SHARES = (0.8, 0.6, 0.45, 0.3)
+_TRIALS_FOR_SHARE = 40
+_FRONT_GAIN = 0.97
+"""A larger core is only listed if it gains more than the cycle model's usual error."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """A core, and what is predicted of it."""
+
+    architecture: Architecture
+    area: Area
+    share: float  # of the budget
+    cycles: tuple[int, ...]  # for a batch of each model
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """The geometric mean lets each model count alike, whatever its size."""
+        return geometric_mean(self.cycles), self.share
+
+
+@dataclass(frozen=True)
+class Exploration:
+    budget: Budget
+    designs: list[Design]  # all that were tried, fastest first
+
+    @property
+    def best(self) -> Design:
+        return self.designs[0]
+
+    def front(self) -> list[Design]:
+        """The designs that no smaller one matches, fastest first."""
+        front: list[Design] = []
+        for design in sorted(self.designs, key=lambda design: (design.share, design.rank)):
+            if not front or design.rank[0] < _FRONT_GAIN * front[-1].rank[0]:
+                front.append(design)
+        return [self.best, *(design for design in front[::-1] if design.share < self.best.share)]
+
+
+class _Search:
+    def __init__(
+        self, networks: Sequence[Network], budget: Budget, batch: int, tried: Callable[[int], None]
+    ) -> None:
+        self._planners = [[StepPlanner(s, batch) for s in n.core_steps()] for n in networks]
+        self._budget, self._tried = budget, tried
+        self.designs: dict[Architecture, Design] = {}
+
+    def _design(self, core: Architecture) -> Design:
+        if core not in self.designs:
+            cycles = tuple(
+                sum(plan.predicted_cycles for step in steps for plan in step.plans(core))
+                for steps in self._planners
+            )
+            area = predict_area(core)
+            self.designs[core] = Design(core, area, self._budget.share(area), cycles)
+            self._tried(len(self.designs))
+        return self.designs[core]
+
+    def ranked(self, cores: Iterable[Architecture]) -> list[Design]:
+        return sorted(map(self._design, dict.fromkeys(cores)), key=lambda design: design.rank)
+
+    def climb(self, design: Design, budget: Budget, trials: int) -> Design:
+        """Take each step that gains, until none does or `trials` new cores have been tried."""
+        limit, before = len(self.designs) + trials, None
+        while design != before:
+            before, step = design, 0
+            # After a gain, go on from the same place in the new core's list of neighbours.
+            while step < len(cores := list(space.neighbours(design.architecture, budget))):
+                if len(self.designs) >= limit:
+                    return design
+                design = min(design, self._design(cores[step]), key=lambda design: design.rank)
+                step += 1
+        return design
+
+
+def _refuse_if_short(budget: Budget) -> None:
+    needed = predict_area(space.smallest(budget))
+    if short := [
+        f"{needed[name]:,} {name}, of which the budget has {limit:,}"
+        for name, limit in budget.limits.items()
+        if needed[name] > limit
+    ]:
+        raise ArchitectureError(
+            f"no core fits: with a bus of {budget.bus_bytes} bytes, the smallest needs "
+            + "; and ".join(short)
+        )
+
+
+def explore(
+    networks: Sequence[Network],
+    budget: Budget,
+    batch: int = 1,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Exploration:
+    """Search for the core that serves all these networks fastest. The result is deterministic."""
+    if not all(network.core_steps() for network in networks):
+        raise ModelError("a model has no layer that the core can run: `abmspconv check` says why")
+    _refuse_if_short(budget)
+    most = _TRIALS + len(_SHARES) * _TRIALS_FOR_SHARE
+    search = _Search(networks, budget, batch, lambda tried: progress(min(tried / most, 1)))
+    for done, start in enumerate(search.ranked(space.starts(budget))[:_CLIMBS]):
+        left = _TRIALS - len(search.designs)
+        search.climb(start, budget, left if done == _CLIMBS - 1 else left * 3 // 5)
+    for share in _SHARES:
+        smaller = budget.scaled(share)
+        known = sorted(search.designs.values(), key=lambda design: design.rank)
+        shapes = [design.architecture.parameters for design in known[:: len(known) // 10 + 1]]
+        shapes.append(space.smallest(budget).parameters)
+        for start in search.ranked(filter(None, (space.widest(s, smaller) for s in shapes)))[:1]:
+            search.climb(start, smaller, _TRIALS_FOR_SHARE - len(shapes))
+    return Exploration(budget, sorted(search.designs.values(), key=lambda design: design.rank))

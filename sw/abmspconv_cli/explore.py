@@ -1,0 +1,129 @@
+"""`abmspconv explore`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from abmspconv.errors import AbmError
+from abmspconv.output import write_whole
+from abmspconv_cli import explore_tables, options
+from abmspconv_cli.terminal import progress_bar, say
+
+_AMOUNT = "NAME=N|P%"
+
+
+def explore(
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL...", help=".onnx or .abm files, for one core to serve.")
+    ],
+    device: Annotated[str, Option(metavar="NAME", help="Such as lfe5u-45f or xc7z020.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="ARCH.toml", help="The file to write, for --arch.")
+    ],
+    batch: options.Batch = 1,
+    use: Annotated[
+        list[str] | None,
+        Option(metavar=_AMOUNT, help="The most luts, flip_flops, multipliers or brams to use."),
+    ] = None,
+    leave: Annotated[
+        list[str] | None, Option(metavar=_AMOUNT, help="What to leave free, as in dsps=80%.")
+    ] = None,
+    bus_bytes: Annotated[
+        int | None, Option(metavar="N", help="Memory bytes a cycle. Default: a typical board's.")
+    ] = None,
+    plots: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Plot the front, a roofline and the schemes' roofs."),
+    ] = None,
+    schemes: Annotated[
+        bool, Option("--schemes", help="Print each layer's operations under four schemes.")
+    ] = False,
+    verify: Annotated[
+        bool, Option("--verify", help="Simulate and synthesise the best few, and choose by that.")
+    ] = False,
+    candidates: Annotated[int, Option(metavar="N", min=1, help="How many to verify.")] = 3,
+    seeds: Annotated[
+        int, Option(metavar="N", min=0, help="With --verify, route each with N seeds.")
+    ] = 0,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Local processes. Default: one for each core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Verify on this Dask cluster.")
+    ] = None,
+    report_file: options.ReportFile = None,
+    input_shape: options.InputShape = None,
+    calibration: options.Calibration = None,
+    resize: options.Resize = None,
+    crop: options.Crop = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    channel_order: options.ChannelOrder = None,
+) -> None:
+    """Find the parameters of the fastest core for some models on a device."""
+    from abmspconv import explore as exploring
+    from abmspconv.explore.report import exploration_report
+    from abmspconv.runtime.model import open_model
+    from abmspconv.spec.devices import find_part
+
+    batch = 1 if batch is None else batch
+    budget = exploring.make_budget(
+        device, use=_amounts(use), leave=_amounts(leave), bus_bytes=bus_bytes
+    )
+    if not verify and (seeds or jobs or scheduler):
+        raise AbmError("--seeds, --jobs and --scheduler only affect verification: add --verify")
+    if seeds and not find_part(device).nextpnr_option:
+        raise AbmError(f"--seeds needs an ECP5: {device} can be counted but not routed")
+    options.check_outputs(output, report_file, reading=[*models, *(calibration or [])])
+    if plots:
+        options.check_folder(plots)
+    networks = {
+        str(path): open_model(
+            path,
+            batch=batch,
+            input_shapes=options.input_shapes(input_shape),
+            calibration=calibration or None,
+            preprocessing=options.preprocessing(resize, crop, mean, scale, channel_order),
+        ).network
+        for path in models
+    }
+    with progress_bar("Searching") as progress:
+        found = exploring.explore(list(networks.values()), budget, batch, progress)
+    chosen, verified = found.best, {}
+    if verify:
+        from abmspconv_sim.jobs import open_executor
+        from abmspconv_sim.verify import verify as measure
+
+        with open_executor(scheduler, jobs) as executor, progress_bar("Verifying") as progress:
+            chosen, verified["verified"] = measure(
+                found,
+                list(networks.values()),
+                batch,
+                executor,
+                count=candidates,
+                seeds=seeds,
+                progress=progress,
+            )
+    report = exploration_report(found, chosen, networks, batch) | verified
+    if plots:
+        _write_plots(plots, report)
+    with write_whole(output) as file:
+        file.write(chosen.architecture.to_toml().encode())
+    options.write_report(report_file, report)
+    explore_tables.show(report, schemes)
+    say(f"Wrote {output}")
+
+
+def _amounts(given: list[str] | None) -> dict[str, str]:
+    return {name: amount for name, _, amount in (text.partition("=") for text in given or [])}
+
+
+def _write_plots(folder: Path, report: explore_tables.Report) -> None:
+    from abmspconv.explore.plots import NAMES, plots
+
+    images = list(plots(report))
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, image in zip(NAMES, images, strict=True):
+        with write_whole(folder / f"{name}.png") as file:
+            file.write(image)

@@ -1,0 +1,127 @@
+import json
+
+import numpy as np
+import pytest
+from distributed import LocalCluster
+from PIL import Image
+
+from abmspconv import InferenceSession, compile_model
+from abmspconv.errors import ArchitectureError
+from abmspconv.explore import explore, make_budget
+from abmspconv.explore.area import predict_area
+from abmspconv.explore.schemes import FDCONV_GAIN, scheme_rows, scheme_totals
+from abmspconv.network import Value
+from abmspconv.runtime.model import CompiledModel
+from abmspconv.spec.architecture import PRESETS, load_architecture
+from abmspconv_cli.main import main
+from abmspconv_sim.jobs import Job, open_executor, run_jobs, simulation
+from layers import make_layer, make_network
+from onnx_models import DEMO_MODEL
+from shipped import DEMO_IMAGES
+
+SMALL = PRESETS["small"]
+DEMO = compile_model(DEMO_MODEL)
+
+
+def command(*words):
+    with pytest.raises(SystemExit) as stopped:
+        main([str(word) for word in words])
+    return stopped.value.code or 0
+
+
+def test_the_search_matches_a_preset_in_that_presets_own_area():
+    budget = make_budget(SMALL.device, use=predict_area(SMALL))
+    found = explore([DEMO.network], budget)
+    (preset,) = (design for design in found.designs if design.architecture == SMALL)
+    assert found.best.cycles <= preset.cycles
+    assert all(design.share <= 1 for design in found.designs)
+    front = found.front()
+    assert len(front) >= 3
+    assert front == sorted(front, key=lambda design: design.cycles)
+    assert front == sorted(front, key=lambda design: -design.share)
+
+
+def test_each_model_gets_a_core_that_suits_it_and_both_get_one_between():
+    rng = np.random.default_rng(0)
+    wide, deep = (
+        make_network(make_layer(rng, Value("x", shape, "int8"), filters, (1, 1), largest=4))
+        for shape, filters in (((1, 64, 56, 56), 256), ((1, 512, 2, 4), 256))
+    )
+    budget = make_budget("xc7z020", bus_bytes=32)
+    for_wide, for_deep, for_both = (explore(n, budget).best for n in ([wide], [deep], [wide, deep]))
+    assert for_wide.architecture.svec > 2 * for_deep.architecture.svec
+    assert for_both.cycles >= for_wide.cycles
+    assert for_both.cycles[1] < 2 * for_deep.cycles[0]
+
+
+def test_budgets_as_people_type_them():
+    use, leave = {"LUTs": "20,000", "flip-flops": "30k"}, {"DSPs": " 80 %", "bram": 30}
+    limits = make_budget("XC7Z020", use=use, leave=leave).limits
+    assert limits == {"luts": 20_000, "flip_flops": 30_000, "multipliers": 44, "brams": 250}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"use": {"uram": 1}}, "'uram' is not a resource"),
+        ({"use": {"luts": "0.5"}}, "must be a count or a percentage"),
+        ({"leave": {"luts": "120%"}}, "the device has 24,288"),
+        ({"leave": {"dsp": "95%"}}, "smallest needs 3 multipliers, of which the budget has 1$"),
+        ({"bus_bytes": 12}, "bus_bytes is 12"),
+    ],
+)
+def test_an_impossible_budget_names_the_resource(options, message):
+    with pytest.raises(ArchitectureError, match=message):
+        explore([DEMO.network], make_budget("lfe5u-25f", **options))
+
+
+def test_schemes_count_a_layer_by_hand():
+    layer = make_layer(np.random.default_rng(0), Value("x", (1, 4, 12, 12), "int8"), 2)
+    layer.weights[:] = 0
+    layer.weights[:, 0] = 5
+    model = compile_model(CompiledModel(make_network(layer), SMALL))
+    totals = scheme_totals(scheme_rows(model), multipliers=10, accumulators=64)
+    work = {name: (total["accumulates"], total["multiplies"]) for name, total in totals.items()}
+    assert work == {
+        "SDConv": (7200, 7200),
+        "FDConv": (round(7200 / FDCONV_GAIN),) * 2,
+        "SpConv": (1800, 1800),
+        "ABM-SpConv": (1800, 200),
+    }
+    assert (totals["SDConv"]["saving"], totals["SpConv"]["saving"]) == (0.875, 0.5)
+    assert [totals[name]["roof"] for name in ("SDConv", "SpConv", "ABM-SpConv")] == [20, 80, 512]
+
+
+def test_the_command_verifies_a_core_that_the_others_accept(tmp_path, capsys):
+    core, report_file = tmp_path / "core.toml", tmp_path / "report.json"
+    words = ["explore", DEMO_MODEL, "--device", "lfe5u-25f", "--use", "luts=12000", "-o", core]
+    words += ["--verify", "--candidates", 1, "--jobs", 1, "--schemes", "--plots", tmp_path / "a/b"]
+    assert command(*words, "--report", report_file) == 0
+    assert "Pareto front" in capsys.readouterr().out
+    assert Image.open(tmp_path / "a/b/roofline.png").format == "PNG"
+
+    report = json.loads(report_file.read_text())
+    measured = report["verified"][0]["measured"]
+    for name, tolerance in (("luts", 0.1), ("flip_flops", 0.1), ("multipliers", 0), ("brams", 0)):
+        assert report[name] == pytest.approx(measured[name], rel=tolerance)
+    with InferenceSession(DEMO_MODEL, arch=core) as session:
+        session.run(None, {"image": np.load(DEMO_IMAGES)[:1]})
+    assert session.report["cycles"] == measured["cycles"]
+    assert report["cycles"] == pytest.approx(measured["cycles"], rel=0.05)
+    assert load_architecture(core).device == "lfe5u-25f"
+
+
+def test_an_interrupted_sweep_resumes(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(ZeroDivisionError):
+        run_jobs([Job("a", lambda: {"n": 1}), Job("b", lambda: 1 / 0)])
+    assert run_jobs([Job("a", lambda: 1 / 0), Job("b", lambda: {"n": 2})]) == [{"n": 1}, {"n": 2}]
+
+
+def test_a_dask_cluster_gives_the_same_cycles(tmp_path, monkeypatch):
+    job = simulation(DEMO)
+    expected = job.work()["cycles"]
+    options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, open_executor(cluster.scheduler_address) as executor:
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        assert run_jobs([job], executor)[0]["cycles"] == expected
