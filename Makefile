@@ -4,7 +4,7 @@ ARCH ?= small
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help demo resnet18 test sim lint verilog bench
+.PHONY: help demo resnet18 test sim soak lint verilog bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /make \1: /p' Makefile
@@ -20,6 +20,9 @@ test: $(READY) ## Run every test
 
 sim: $(READY) ## Run the cocotb benches
 	$(BIN)/pytest -n 2 tests/benches
+
+soak: $(READY) ## Run 10,000 random networks on 20 random cores
+	$(BIN)/python tests/soak.py
 
 lint: $(READY) ## Check style, types and imports
 	$(BIN)/ruff check && $(BIN)/ruff format --check && $(BIN)/pyright && $(BIN)/lint-imports

@@ -9,16 +9,17 @@ from abmspconv.network import Value
 from abmspconv.runtime.driver import Driver
 from abmspconv.spec.architecture import PRESETS
 from abmspconv_sim.simulator import Simulator
-from layers import ARCHITECTURES, make_layer, make_network, random_maps, random_network
+from layers import ARCHITECTURES, make_layer, make_network, random_maps
+from soak import run_case
 
 SMALL = PRESETS["small"]
 
 
-def check(network, arch, maps, **timing):
+def check(network, arch, maps):
     """Returns the core's counters."""
     (step,) = network.core_steps()
     executable = compile_network(network, arch, len(maps[step.inputs[0].name]))
-    with Simulator(arch, **{"seed": 0} | timing) as device:
+    with Simulator(arch, seed=0) as device:
         result = Driver(device, executable).run(0, step, maps)
     np.testing.assert_equal(result.outputs, run_step(step, maps))
     return result.counters
@@ -30,14 +31,10 @@ def check_layer(arch, shape, *arguments, batch=1, **options):
     return check(make_network(layer), arch, random_maps(rng, [source], batch))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_random_networks_under_random_timing(name, seed):
-    rng = np.random.default_rng(seed)
-    network = random_network(rng)
-    maps = random_maps(rng, network.inputs, int(rng.choice([1, 1, 2, 5])))
-    timing = {"latency_cycles": 3, "jitter_cycles": 60, "stall_percent": 30} if seed % 2 else {}
-    check(network, ARCHITECTURES[name], maps, seed=seed, **timing)
+def test_a_slice_of_the_soak(name, seed):
+    run_case(ARCHITECTURES[name], seed)
 
 
 @pytest.mark.parametrize("past", [0, 1])
