@@ -1,10 +1,11 @@
 # Every target sets up .venv first, and needs only Python 3.11 or later and a network.
 PYTHON ?= python3
 ARCH ?= small
+BOARD ?= ulx3s-85f
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help demo resnet18 test sim soak lint verilog bench
+.PHONY: help demo resnet18 test sim soak lint verilog bitstream bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /make \1: /p' Makefile
@@ -29,6 +30,9 @@ lint: $(READY) ## Check style, types and imports
 
 verilog: $(READY) ## Write the core for ARCH, a preset or TOML file, to build/verilog
 	$(BIN)/abmspconv verilog --arch "$(ARCH)" -o build/verilog
+
+bitstream: $(READY) ## Build the design for BOARD, as build/BOARD.bit
+	mkdir -p build && $(BIN)/abmspconv bitstream --board "$(BOARD)" -o "build/$(BOARD).bit"
 
 bench: $(READY) ## Measure the published figures
 	$(BIN)/python benchmarks/run.py

@@ -4,14 +4,16 @@ import json
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 from abmspconv.explore import area
-from abmspconv.spec.architecture import LIMITS, Architecture
+from abmspconv.spec.architecture import LIMITS, PRESETS, Architecture
 from abmspconv_hw.synthesis import synthesise
 
-DEVICES = {"ecp5": "lfe5u-85f", "xc7": "xc7"}
-# In the order of LIMITS. No preset is here, so the presets test the fit.
+FITTED = ("luts", "flip_flops")
+FULL_PRESETS = {"ecp5": "ecp5-85", "xc7": "large"}
+PRESET_WEIGHT = 10
+"""The search decides at the edge of a budget, so the largest cores must be predicted best."""
+# In the order of LIMITS.
 SHAPES = (
     (1, 1, 1, 8, 512, 512, 512, 1, 1, 512, 4),
     (1, 2, 2, 32, 1024, 1024, 512, 1, 8, 512, 8),
@@ -41,22 +43,32 @@ def _non_negative_fit(counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         costs[worst], kept[worst] = 0, False
 
 
-def _fit(cores: list[Architecture], resource: str) -> dict[str, float]:
+def _cores(family: str) -> list[Architecture]:
+    """The last is the preset that fills its device."""
+    preset = PRESETS[FULL_PRESETS[family]]
+    shapes = (dict(zip(LIMITS, shape, strict=True)) for shape in SHAPES)
+    return [*(Architecture(**shape, device=preset.device) for shape in shapes), preset]
+
+
+def fit(family: str, resource: str) -> tuple[dict[str, float], float]:
+    """The costs, and the worst error on any core when that core is left out of the fit."""
+    cores = _cores(family)
     counted = np.array([getattr(synthesise(core), resource) for core in cores], float)
-    wanted = counted - [area.known_area(core)[resource] for core in cores]
-    counts = np.array([list(area.parts(core).values()) for core in cores])
-    costs = _non_negative_fit(counts / counted[:, None], wanted / counted)
-    return dict(zip(area.parts(cores[0]), costs.round(2).tolist(), strict=True))
+    wanted = 1 - [area.known_area(core)[resource] for core in cores] / counted
+    counts = np.array([list(area.parts(core).values()) for core in cores]) / counted[:, None]
+    weights = np.array([1] * len(SHAPES) + [PRESET_WEIGHT])
 
+    def costs(weights: np.ndarray) -> np.ndarray:
+        return _non_negative_fit(counts * weights[:, None], wanted * weights)
 
-def cores(device: str) -> list[Architecture]:
-    shapes = (Architecture(**dict(zip(LIMITS, shape, strict=True))) for shape in SHAPES)
-    return [replace(shape, device=device) for shape in shapes]
+    errors = [
+        counts[at] @ costs(weights * (np.arange(len(cores)) != at)) - wanted[at]
+        for at in range(len(cores))
+    ]
+    named = dict(zip(area.parts(cores[0]), costs(weights).round(2).tolist(), strict=True))
+    return named, max(errors, key=abs)
 
 
 if __name__ == "__main__":
-    fitted = {
-        family: {resource: _fit(cores(device), resource) for resource in ("luts", "flip_flops")}
-        for family, device in DEVICES.items()
-    }
+    fitted = {family: {name: fit(family, name)[0] for name in FITTED} for family in FULL_PRESETS}
     Path(str(area.COSTS_FILE)).write_text(json.dumps(fitted, indent=2) + "\n")

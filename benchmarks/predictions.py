@@ -4,6 +4,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import fit_area
 import publish
 import workloads
 from measure import simulate
@@ -42,10 +43,13 @@ def cycles() -> None:
 
 def area() -> None:
     rows = []
-    for name in NAMES:
+    for name in ("small", "ulx3s", "paper"):
         predicted, counted = predict_area(PRESETS[name]), synthesise(PRESETS[name])
         errors = (predicted[resource] / getattr(counted, resource) - 1 for resource in RESOURCES)
         rows.append([f"`{name}`", *(f"{error:+.1%}" if error else "exact" for error in errors)])
+    for family in fit_area.FULL_PRESETS:
+        worst = (f"{fit_area.fit(family, name)[1]:+.1%}" for name in fit_area.FITTED)
+        rows.append([f"The worst {family} core, when left out of the fit", *worst, "", ""])
     table("area", ["Error", "LUTs", "Flip-flops", "Multipliers", "Block RAM"], rows)
 
 

@@ -114,7 +114,9 @@ def main():
         return
     with open_executor(workers=options.jobs) as executor:
         futures = [
-            executor.submit(run_cases, core, range(core * options.cases, (core + 1) * options.cases))
+            executor.submit(
+                run_cases, core, range(core * options.cases, (core + 1) * options.cases)
+            )
             for core in range(options.cores)
         ]
         for future in as_completed(futures):

@@ -22,7 +22,8 @@ _XC7 = {
 }
 COSTS = {"ecp5": _ECP5, "xc7": _XC7}
 FREE = {"PFUMX", "L6MUX21", "CARRY4", "MUXF7", "MUXF8", "$scopeinfo"}
-"""Cells that sit beside LUTs already counted, or are not hardware."""
+FREE |= {"EHXPLLL", "GSR", "SGSR", "IB", "OBZ", "BB", "ODDRX1F", "TRELLIS_IO"}
+"""Cells that sit beside LUTs already counted, are not hardware, or are a board's clock and pins."""
 
 
 def count(family: str, cells: dict[str, int]) -> dict[str, int]:

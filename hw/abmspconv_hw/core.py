@@ -18,6 +18,18 @@ from abmspconv_hw.bus.run_control import RunControl
 from abmspconv_hw.bus.write_master import WriteMaster
 
 
+def core_signature(arch: Architecture) -> wiring.Signature:
+    return wiring.Signature(
+        {
+            "aclk": In(1),
+            "aresetn": In(1),
+            "irq": Out(1),
+            "m_axi": Out(axi.axi4(arch)),
+            "s_axil": In(axi.AXI4_LITE),
+        }
+    )
+
+
 class Core(wiring.Component):
     """One clock, a synchronous active-low reset, an AXI4 master, AXI4-Lite registers and an irq.
 
@@ -45,15 +57,7 @@ class Core(wiring.Component):
         self._arch = arch
         self._accelerator: Any = accelerator
         self._patience_cycles = patience_cycles
-        super().__init__(
-            {
-                "aclk": In(1),
-                "aresetn": In(1),
-                "irq": Out(1),
-                "m_axi": Out(axi.axi4(arch)),
-                "s_axil": In(axi.AXI4_LITE),
-            }
-        )
+        super().__init__(core_signature(arch))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

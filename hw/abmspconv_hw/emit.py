@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from amaranth import Const, Fragment, Value
+from amaranth import Const, Fragment, Instance, Value
 from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl import MemoryInstance
 from amaranth.hdl._ir import PortDirection
@@ -32,6 +32,12 @@ def ports(component: wiring.Component) -> Iterator[tuple[str, Value, bool]]:
     """Each port's Verilog name, its value, and whether it is an input."""
     for path, member, value in component.signature.flatten(component):
         yield "_".join(map(str, path)), Value.cast(value), member.flow == wiring.In
+
+
+def instance(module: str, interface: Any, **more: Any) -> Instance:
+    """An instance of Verilog that was emitted from a component with this interface."""
+    own = {f"{'i' if inward else 'o'}_{name}": value for name, value, inward in ports(interface)}
+    return Instance(module, **own, **more)
 
 
 def _forget_contents(fragment: Any) -> None:

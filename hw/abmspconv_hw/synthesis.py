@@ -17,11 +17,10 @@ DEFAULT_SEED = 1
 """The placer's seed for the published clocks."""
 MAX_SEED = (1 << 31) - 1
 TARGET_MHZ = 150
-NEXTPNR_OPTIONS = (
-    *("--package", "CABGA381", "--speed", "8", "--freq", str(TARGET_MHZ)),
-    # On a full chip the default placer needs nearly twice the wire, and the router then stalls.
-    *("--placer", "static"),
-)
+ALONE_OPTIONS = ("--package", "CABGA381", "--speed", "8", "--freq", str(TARGET_MHZ))
+"""For routing a core on its own."""
+PLACER_OPTIONS = ("--placer", "static")
+"""On a full chip the default placer needs nearly twice the wire, and the router then stalls."""
 
 ABSORB_KEPT = f"setattr -mod -unset keep_hierarchy {DEFAULT_MODULE}.*; flatten"
 """Once optimisation is over, kept submodules join the core, to be counted with it."""
@@ -90,6 +89,18 @@ def synthesise_verilog(
     }
     key = fingerprint(yowasp.version("yosys"), *(text.encode() for text in inputs.values()))
     folder = cache_folder("synthesis") / f"{part.family}-{key}"
+    report = run_yosys(folder, inputs, notify)
+    counts = cells.count(part.family, report["modules"][f"\\{DEFAULT_MODULE}"]["num_cells_by_type"])
+    if not route:
+        return Resources(**counts)
+    require_fit(counts, device)
+    seed = DEFAULT_SEED if seed is None else seed
+    options = [str(part.nextpnr_option), *ALONE_OPTIONS]
+    return Resources(**counts, fmax_mhz=run_nextpnr(folder, options, seed, notify), seed=seed)
+
+
+def run_yosys(folder: Path, inputs: dict[str, str], notify: Notify) -> dict:
+    """Run the input named synthesis.ys, unless that is done, and return its counts.json."""
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "yosys.lock"):
         report = _finished(folder / "counts.json")
@@ -99,23 +110,24 @@ def synthesise_verilog(
                 (folder / name).write_text(text)
             yowasp.run("yosys", ["synthesis.ys"], folder / "yosys.log", notify)
             report = json.loads((folder / "counts.json").read_text())
-    counts = cells.count(part.family, report["modules"][f"\\{DEFAULT_MODULE}"]["num_cells_by_type"])
-    if not route:
-        return Resources(**counts)
+    return report
 
+
+def require_fit(counts: dict[str, int], device: str) -> None:
+    part = find_part(device)
     if excess := [
         f"{used} {resource} of {getattr(part, resource)}"
         for resource, used in counts.items()
         if used > getattr(part, resource)
     ]:
         raise ArchitectureError(f"the core does not fit the {device}: it needs {', '.join(excess)}")
-    seed = DEFAULT_SEED if seed is None else seed
-    return Resources(**counts, fmax_mhz=_route(folder, part, seed, notify), seed=seed)
 
 
 def flow() -> str:
     """Names the tools and options that every result depends on."""
-    return fingerprint(SCRIPTS, NEXTPNR_OPTIONS, *map(yowasp.version, yowasp.PACKAGES))
+    return fingerprint(
+        SCRIPTS, ALONE_OPTIONS, PLACER_OPTIONS, *map(yowasp.version, yowasp.PACKAGES)
+    )
 
 
 def _check(device: str, route: bool, seed: int | None) -> Part:
@@ -135,8 +147,9 @@ def _finished(report: Path) -> dict | None:
         return None
 
 
-def _route(folder: Path, part: Part, seed: int, notify: Notify) -> float:
-    options = [str(part.nextpnr_option), *NEXTPNR_OPTIONS, "--seed", str(seed)]
+def run_nextpnr(folder: Path, options: list[str], seed: int, notify: Notify) -> float:
+    """Route the folder's netlist.json, unless that is done, and return its clock in MHz."""
+    options = [*options, *PLACER_OPTIONS, "--seed", str(seed)]
     name = f"route-seed{seed}-{fingerprint(yowasp.version('nextpnr_ecp5'), options)[:8]}"
     log, result = folder / f"{name}.log", folder / f"{name}.json"
     with FileLock(folder / f"{name}.lock"):

@@ -5,6 +5,7 @@ import platform
 import sys
 from ctypes import c_char_p, c_uint32, c_void_p
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from abmspconv_hw.cache import Notify, cached, fingerprint
 from abmspconv_sim import toolchain
@@ -21,7 +22,13 @@ if sys.platform == "linux":
     # The compiler may be newer than the C++ library that this process has already loaded.
     OPTIONS += ["-LDFLAGS", "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"]
 
-FUNCTIONS = {
+
+class Harness(NamedTuple):
+    sources: list[Path]
+    functions: dict[str, tuple[Any, list[Any]]]  # the result and arguments of each
+
+
+_FUNCTIONS: Any = {
     "harness_open": (c_void_p, [c_void_p, c_uint32, c_char_p]),
     "harness_close": (None, [c_void_p]),
     "harness_reset": (None, [c_void_p]),
@@ -30,9 +37,12 @@ FUNCTIONS = {
     "harness_read": (c_uint32, [c_void_p, c_uint32]),
     "harness_write": (None, [c_void_p, c_uint32, c_uint32]),
 }
+CORE_HARNESS = Harness(SOURCES, _FUNCTIONS)
 
 
-def load_library(verilog: str, *, trace: bool, notify: Notify) -> ctypes.CDLL:
+def load_library(
+    verilog: str, *, harness: Harness = CORE_HARNESS, trace: bool, notify: Notify
+) -> ctypes.CDLL:
     """Tracing slows a model even when it is off, so it has a build of its own."""
     options = [*OPTIONS, "--trace"] if trace else OPTIONS
 
@@ -41,16 +51,16 @@ def load_library(verilog: str, *, trace: bool, notify: Notify) -> ctypes.CDLL:
         toolchain.build(
             verilog,
             folder / "core.so",
-            sources=SOURCES,
+            sources=harness.sources,
             options=options,
             optimisation=OPTIMISATION,
             notify=notify,
         )
 
-    harness = [source.read_bytes() for source in SOURCES]
-    key = fingerprint(verilog.encode(), options, OPTIMISATION, platform.machine(), *harness)
+    sources = [source.read_bytes() for source in harness.sources]
+    key = fingerprint(verilog.encode(), options, OPTIMISATION, platform.machine(), *sources)
     library = ctypes.CDLL(str(cached("simulator", key, build) / "core.so"))
-    for name, (result, arguments) in FUNCTIONS.items():
+    for name, (result, arguments) in harness.functions.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
     return library

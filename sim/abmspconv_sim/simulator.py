@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from abmspconv.errors import DeviceError, ToolError
+from abmspconv.runtime.device import Connection
 from abmspconv.spec.architecture import Architecture
 from abmspconv_hw.cache import Notify, announce
 from abmspconv_hw.verilog import generate
@@ -81,6 +82,10 @@ class Simulator:
         )
         self._finalizer = weakref.finalize(self, self._library.harness_close, self._harness)
 
+    @classmethod
+    def open(cls, connection: Connection) -> Self:
+        return cls(connection.architecture, connection.waveform, connection.notify)
+
     def __enter__(self) -> Self:
         return self
 
@@ -109,11 +114,15 @@ class Simulator:
 
     def allocate(self, size: int) -> int:
         if self._random is None:
-            self._memory = np.zeros(size, np.uint8)
+            self.attach(np.zeros(size, np.uint8))
         else:
-            self._memory = self._random.integers(0, 256, size, np.uint8)
-        self._settings.bytes, self._settings.size = self._memory.ctypes.data, size
+            self.attach(self._random.integers(0, 256, size, np.uint8))
         return self._settings.base
+
+    def attach(self, memory: np.ndarray) -> None:
+        """Make the caller's own contiguous bytes the region."""
+        self._memory = memory
+        self._settings.bytes, self._settings.size = memory.ctypes.data, memory.nbytes
 
     def _span(self, offset: int, size: int) -> np.ndarray:
         if not 0 <= offset <= offset + size <= len(self._memory):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from abmspconv.output import write_whole
 from abmspconv_cli import options, tables
 from abmspconv_cli.terminal import say
 
@@ -14,6 +15,9 @@ def compile(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="MODEL.abm", help="The file to write.")
     ],
+    flat: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a flat image, for a C driver.")
+    ] = None,
     arch: options.Arch = None,
     batch: options.Batch = None,
     report_file: options.ReportFile = None,
@@ -26,10 +30,11 @@ def compile(
     channel_order: options.ChannelOrder = None,
 ) -> None:
     """Encode a model's weights and schedule it, as a .abm file."""
+    from abmspconv.runtime.flat_image import flat_image
     from abmspconv.runtime.model import compile_model
     from abmspconv.runtime.report import model_report
 
-    options.check_outputs(output, report_file, reading=[model, arch, *(calibration or [])])
+    options.check_outputs(output, flat, report_file, reading=[model, arch, *(calibration or [])])
     compiled = compile_model(
         model,
         arch=arch,
@@ -39,6 +44,9 @@ def compile(
         preprocessing=options.preprocessing(resize, crop, mean, scale, channel_order),
     )
     report = model_report(compiled)
+    if flat:
+        with write_whole(flat) as file:
+            file.write(flat_image(compiled))
     compiled.save(output)
     options.write_report(report_file, report)
     tables.show_sizes(report)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from abmspconv.errors import AbmError
-from abmspconv_cli import check, compile, compress, explore, inspect, run, synth, verilog
+from abmspconv_cli import bitstream, check, compile, compress, explore, inspect, run, synth, verilog
 from abmspconv_cli.terminal import notify
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     inspect.inspect,
     verilog.verilog,
     synth.synth,
+    bitstream.bitstream,
 ):
     app.command()(command)
 

@@ -17,8 +17,11 @@ def run(
         typer.Argument(metavar="INPUT...", help=".npy or .npz arrays, images, or image folders."),
     ],
     backend: Annotated[
-        str, typer.Option(metavar="NAME", help="rtl, golden, or another installed backend.")
+        str, typer.Option(metavar="NAME", help="rtl, golden, serial or uio.")
     ] = "rtl",
+    port: Annotated[
+        str | None, typer.Option(metavar="DEVICE", help="For serial or uio, such as /dev/ttyUSB0.")
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="OUT.npz", help="Save each graph output by name."),
@@ -62,6 +65,7 @@ def run(
     with InferenceSession(
         model,
         backend=backend,
+        port=port,
         waveform=waveform,
         notify=notify,
         arch=arch,

@@ -63,13 +63,17 @@ def axi4(arch: Architecture) -> wiring.Signature:
     return wiring.Signature({**write_channels(arch).members, **read_channels(arch).members})
 
 
-AXI4_LITE = wiring.Signature(
-    _channel("aw", Out, addr=registers.ADDRESS_BITS, prot=3)
-    | _channel("w", Out, data=32, strb=4)
-    | _channel("b", In, resp=2)
-    | _channel("ar", Out, addr=registers.ADDRESS_BITS, prot=3)
-    | _channel("r", In, data=32, resp=2)
-)
+def axi4_lite(address_bits: int) -> wiring.Signature:
+    return wiring.Signature(
+        _channel("aw", Out, addr=address_bits, prot=3)
+        | _channel("w", Out, data=32, strb=4)
+        | _channel("b", In, resp=2)
+        | _channel("ar", Out, addr=address_bits, prot=3)
+        | _channel("r", In, data=32, resp=2)
+    )
+
+
+AXI4_LITE = axi4_lite(registers.ADDRESS_BITS)
 
 
 def select(port: object, signature: Any, prefix: str = "") -> Any:

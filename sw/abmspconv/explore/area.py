@@ -4,7 +4,7 @@ import json
 from importlib import resources
 
 from abmspconv.explore.memories import memory_usage
-from abmspconv.spec.architecture import Architecture, index_bits
+from abmspconv.spec.architecture import Architecture
 from abmspconv.spec.devices import find_part
 
 Area = dict[str, int]
@@ -30,7 +30,6 @@ def parts(arch: Architecture) -> dict[str, int]:
         "long_ring": multipliers * (arch.ng >= 4),
         "rounder": arch.nout,
         "bus_byte": arch.bus_bytes,
-        "rotator_stage": arch.bus_bytes * index_bits(arch.bus_bytes),
         "row_entry": arch.engines * arch.row_entries,
     }
 

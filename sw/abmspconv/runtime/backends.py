@@ -3,18 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from abmspconv.errors import AbmError
 from abmspconv.golden import run_step
 from abmspconv.network import CoreStep
+from abmspconv.runtime.device import Connection, Device
 from abmspconv.runtime.driver import Driver
 from abmspconv.runtime.feeds import Feed
 from abmspconv.runtime.model import CompiledModel
-
-if TYPE_CHECKING:
-    from abmspconv.runtime.device import Device
 
 GOLDEN = "golden"
 ENTRY_POINTS = "abmspconv.backends"
@@ -54,16 +50,14 @@ class GoldenBackend:
 class DeviceBackend:
     """Opens its device on first use, so that bad input is refused before a simulator is built."""
 
-    def __init__(
-        self, model: CompiledModel, name: str, waveform: Path | None, notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, model: CompiledModel, name: str, connection: Connection) -> None:
         from importlib import metadata
 
         installed = metadata.entry_points(group=ENTRY_POINTS)
         if name not in installed.names:
             choices = ", ".join(sorted({GOLDEN, *installed.names}))
             raise AbmError(f"there is no backend '{name}': choose from {choices}")
-        self._open = lambda: installed[name].load()(model.architecture, waveform, notify)
+        self._open = lambda: installed[name].load()(connection)
         self._model = model
         self._device: Device | None = None
         self._driver: Driver | None = None

@@ -68,7 +68,9 @@ def _against_golden(
     names = [value.name for value in network.outputs]
     # A batch at a time, because every map of every image would not fit in memory.
     together = batch * network.sample_images
-    with InferenceSession(model, backend=session.backend, notify=session.notify) as tested:
+    session.close()  # a board serves one session at a time; this one opens again when next run
+    options = {"backend": session.backend, "port": session.port, "notify": session.notify}
+    with InferenceSession(model, **options) as tested:
         for first in range(0, images, together):
             part = {name: array[first : first + together] for name, array in feed.items()}
 

@@ -1,6 +1,27 @@
 """What the driver needs from a core, simulated or real."""
 
-from typing import Protocol
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from abmspconv.errors import AbmError
+from abmspconv.spec.architecture import Architecture
+
+
+class Connection(NamedTuple):
+    """What a backend's entry point is given to open a `Device`."""
+
+    architecture: Architecture
+    port: str | None
+    waveform: Path | None
+    notify: Callable[[str], None]
+
+    def hardware_port(self, backend: str, example: str) -> str:
+        if self.waveform:
+            raise AbmError(f"the {backend} backend has no waveform: use the rtl backend")
+        if not self.port:
+            raise AbmError(f"the {backend} backend needs --port, such as {example}")
+        return self.port
 
 
 class Device(Protocol):

@@ -11,6 +11,7 @@ from abmspconv.errors import AbmError, InputError, ModelError
 from abmspconv.network import CoreStep, HostStep, Value
 from abmspconv.runtime.backends import GOLDEN, Advance, DeviceBackend, GoldenBackend
 from abmspconv.runtime.data_files import load_inputs
+from abmspconv.runtime.device import Connection
 from abmspconv.runtime.feeds import Feed, check_feed, split_samples
 from abmspconv.runtime.host import HostGraph
 from abmspconv.runtime.model import ModelSource, open_model
@@ -43,7 +44,7 @@ def _join(name: str, parts: list[np.ndarray]) -> np.ndarray:
 
 
 class InferenceSession:
-    """A model on a backend: `rtl`, `golden`, or any other that is installed.
+    """A model on a backend: `rtl`, `golden`, `serial` or `uio` with a `port`, or another.
 
     `model` is a `.onnx` or `.abm` file, a `ModelProto` or a `CompiledModel`, and `options` are
     those of `compile_model`. `notify` is told of slow one-off work, such as building a simulator.
@@ -55,19 +56,23 @@ class InferenceSession:
         model: ModelSource,
         *,
         backend: str = "rtl",
+        port: str | None = None,
         waveform: str | Path | None = None,
         notify: Callable[[str], None] = lambda message: None,
         **options: Any,
     ) -> None:
         if backend == GOLDEN and waveform is not None:
             raise AbmError("the golden model has no waveform: use the rtl backend")
+        if backend in (GOLDEN, "rtl") and port is not None:
+            raise AbmError(f"the {backend} backend has no port: choose --backend serial or uio")
         self.model = open_model(model, **options)
-        self.backend = backend
-        self.notify = notify
+        self.backend, self.port, self.notify = backend, port, notify
+        trace = Path(waveform) if waveform else None
+        connection = Connection(self.model.architecture, port, trace, notify)
         self._core = (
             GoldenBackend(self.model)
             if backend == GOLDEN
-            else DeviceBackend(self.model, backend, Path(waveform) if waveform else None, notify)
+            else DeviceBackend(self.model, backend, connection)
         )
         self._steps = [
             HostGraph(step.model) if isinstance(step, HostStep) else step

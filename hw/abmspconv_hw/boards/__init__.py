@@ -1,0 +1,1 @@
+"""Whole designs for boards: the core, SDRAM and a serial link."""

@@ -1,0 +1,1 @@
+"""The serial link: from two wires to the core's registers and memory."""
