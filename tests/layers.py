@@ -6,7 +6,9 @@ import numpy as np
 from abmspconv.network import CoreStep, Layer, Network, Value
 from abmspconv.spec.architecture import PRESETS
 
-TINY = msgspec.structs.replace(PRESETS["small"], svec=8, ng=2, nout=2, df=64, dw=128, dq=64, dp=32)
+TINY = msgspec.structs.replace(
+    PRESETS["small"], svec=8, ng=2, fifo_depth=2, nout=2, df=64, dw=128, dq=64, dp=32
+)
 ARCHITECTURES = {
     "small": PRESETS["small"],
     "tiny": TINY,

@@ -38,7 +38,7 @@ def test_the_demo_gets_the_golden_answer_and_loads_its_weights_once(tmp_path, mo
         with pytest.raises(SystemExit) as stopped:
             main([*words.split(), "--backend", "serial", "--port", port])
         with InferenceSession(DEMO_MODEL, backend="serial", port=port) as other:
-            with pytest.raises(ArchitectureError, match="svec is 32 in the model and 64 in the"):
+            with pytest.raises(ArchitectureError, match="svec is 36 in the model and 64 in the"):
                 other.run(None, {"image": images})
     assert not stopped.value.code
     golden = InferenceSession(DEMO_MODEL, backend="golden", arch="ulx3s")

@@ -16,9 +16,9 @@ TEXT = PRESETS["small"].to_toml()
         ("ncu = 1", "Ncu = 1", "unknown field `Ncu`"),
         ("ncu = 1", "ncu 1", "line 1"),
         ("df = 2048", "df = 2000", "df is 2000, but must be a power of two"),
-        ("ng = 4", "ng = 5", r"svec \(32\) must be a multiple of ng \(5\)"),
-        ("nout = 4", "nout = 9", r"nout \(9\) must be at most svec / ng \(8\)"),
-        ("dp = 512", "dp = 8", "dp is 8, but the other parameters need 16"),
+        ("ng = 4", "ng = 5", r"svec \(36\) must be a multiple of ng \(5\)"),
+        ("nout = 3", "nout = 10", r"nout \(10\) must be at most svec / ng \(9\)"),
+        ("dp = 512", "dp = 8", "dp is 8, but the other parameters need 32"),
     ],
 )
 def test_a_bad_file_names_itself_and_the_cause(tmp_path, old, new, message):
