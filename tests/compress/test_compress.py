@@ -172,8 +172,11 @@ def test_pruning_goes_where_it_saves_cycles_and_costs_little():
     lost = (1 - SHARES) ** 3
     cycles = np.outer([100, 100, 5], SHARES)
     shares = share_pruning(np.full(3, 1000), np.outer([1, 3, 3], lost), cycles, 0.5)
-    assert shares[0] < shares[1] < shares[2]
+    assert shares[0] < 0.5 < min(shares[1:])
     assert shares.mean() == pytest.approx(0.5)
+    assert shares @ [100, 100, 5] <= 0.51 * 205
+    # The last layer is now the cheapest to prune, but that alone would save no time.
+    shares = share_pruning(np.full(3, 1000), np.outer([3, 3, 1], lost), cycles, 0.5)
     assert shares @ [100, 100, 5] <= 0.51 * 205
 
 

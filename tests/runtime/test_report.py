@@ -31,5 +31,5 @@ def test_measured_figures_are_totals_for_the_run():
     conv, pool = two["layers"]
     assert (pool["fused_into"], pool["cycles"]) == (conv["name"], 0)
     assert 0 < conv["cycles"] <= two["cycles"]
-    assert two["busy_share"] == pytest.approx(two["accumulates"] / (two["cycles"] * 64))
+    assert two["busy_share"] == pytest.approx(two["accumulates"] / (two["cycles"] * 72))
     assert min(*two["cycle_shares"].values(), *conv["cycle_shares"].values()) >= 0

@@ -10,6 +10,8 @@ from abmspconv.explore.budget import Budget
 from abmspconv.spec.architecture import LIMITS, PRESETS, Architecture
 
 Shape = dict[str, int]
+_MARGIN = 1.06
+"""A search that filled the budget would favour the cores whose area is underestimated."""
 
 
 def _powers(low: int, high: int) -> tuple[int, ...]:
@@ -45,9 +47,12 @@ def _core(shape: Shape, budget: Budget) -> Architecture | None:
         return None
 
 
-def _fitting(shape: Shape, budget: Budget) -> Architecture | None:
-    core = _core(shape, budget)
-    return core if core and budget.share(predict_area(core)) <= 1 else None
+def _fitting(shape: Shape, budget: Budget, margin: float = _MARGIN) -> Architecture | None:
+    if not (core := _core(shape, budget)):
+        return None
+    area = predict_area(core)
+    area |= {name: round(area[name] * margin) for name in ("luts", "flip_flops")}
+    return core if budget.share(area) <= 1 else None
 
 
 def _widths(ng: int) -> range:
@@ -70,7 +75,8 @@ def smallest(budget: Budget) -> Architecture:
 
 
 def starts(budget: Budget) -> Iterator[Architecture]:
-    cores = [_fitting(core.parameters, budget) for core in (*PRESETS.values(), smallest(budget))]
+    known = (*PRESETS.values(), smallest(budget))
+    cores = [_fitting(core.parameters, budget, margin=1) for core in known]
     for (ncu, nknl), ng in product(_UNITS, (2, 4, 8)):
         shape = {"ncu": ncu, "nknl": nknl, "ng": ng, "fifo_depth": 2}
         shape["nout"] = max(1, min(budget.bus_bytes // 2, budget.limits["multipliers"] // 10))
