@@ -40,8 +40,8 @@ def controller_verilog(part: Any, clock_hz: int, port_bits: dict[str, int]) -> s
     from litedram.frontend.axi import LiteDRAMAXI2Native, LiteDRAMAXIPort
     from migen.fhdl import verilog
 
-    widths = {"databits": DATA_BITS, "dfi_databits": DATA_BITS}
-    latencies = {"cl": CAS_LATENCY, "read_latency": READ_LATENCY, "write_latency": 0}
+    widths: Any = {"databits": DATA_BITS, "dfi_databits": DATA_BITS}
+    latencies: Any = {"cl": CAS_LATENCY, "read_latency": READ_LATENCY, "write_latency": 0}
     phy = PhySettings("GENSDRPHY", "SDR", nphases=1, rdphase=0, wrphase=0, **widths, **latencies)
     top: Any = migen.Module()
     controller: Any = LiteDRAMController(phy, part.geom_settings, part.timing_settings, clock_hz)

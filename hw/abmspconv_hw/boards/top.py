@@ -4,7 +4,8 @@ from fractions import Fraction
 from typing import Any
 
 from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal, Signal
-from amaranth.lib import cdc, io
+from amaranth.lib import io
+from amaranth.lib.cdc import ResetSynchronizer
 
 from abmspconv_hw.boards.board import Board
 from abmspconv_hw.boards.system import CLOCK_HZ, LEDS, System
@@ -35,7 +36,7 @@ class Top(Elaboratable):
         clock = pin("clock", "i", request(platform.default_clk)).i
         locked = _pll(m, clock, int(platform.default_clk_frequency))
         reset = pin("button", "i", request("button")).i | ~locked
-        m.submodules.reset = cdc.ResetSynchronizer(reset, stages=_RESET_STAGES)
+        m.submodules.reset = ResetSynchronizer(reset, stages=_RESET_STAGES)
         m.submodules.system = instance(
             DEFAULT_MODULE, system, i_clk=ClockSignal(), i_rst=ResetSignal()
         )

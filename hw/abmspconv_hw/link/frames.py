@@ -14,6 +14,10 @@ FRAME_WORDS = MAX_WORDS + FRAMING_WORDS
 REPLY_WORD = data.StructLayout({"word": 32, "last": 1})
 
 
+def _crc() -> Any:
+    return CRC32_ISO_HDLC(data_width=8).create()
+
+
 class FrameReceiver(wiring.Component):
     """Holds one frame, and offers its length in words once its CRC is good.
 
@@ -40,7 +44,7 @@ class FrameReceiver(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.crc = crc = CRC32_ISO_HDLC(data_width=8).create()
+        m.submodules.crc = crc = _crc()
         m.submodules.words = words = block_ram(32, FRAME_WORDS)
         write, read = words.write_port(), words.read_port()
         count = Signal(range(4 * FRAME_WORDS + 1))
@@ -85,7 +89,7 @@ class FrameSender(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.crc = crc = CRC32_ISO_HDLC(data_width=8).create()
+        m.submodules.crc = crc = _crc()
         word, column = Signal(32), Signal(2)
         last, checking, escaped = Signal(), Signal(), Signal()
         m.d.comb += crc.data.eq(word[:8])

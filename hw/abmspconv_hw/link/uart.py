@@ -3,7 +3,8 @@
 from typing import Any
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import cdc, stream, wiring
+from amaranth.lib import stream, wiring
+from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
 _FRAME_BITS = 10
@@ -31,7 +32,7 @@ class Uart(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         line = Signal(init=1)
-        m.submodules.synchroniser = cdc.FFSynchronizer(self.rx, line, init=1)
+        m.submodules.synchroniser = FFSynchronizer(self.rx, line, init=1)
         bits, samples = self._timer(m, "rx", ~line, self._bit_cycles // 2)
         with m.If(samples):
             m.d.sync += self.received.payload.eq(Cat(self.received.payload[1:], line))
