@@ -80,13 +80,13 @@ def layers() -> Targets:
     rows = []
     for title, model, preset, batch in (
         ("64 x 28 x 28, 65% zeros", workloads.convolution(64, 28, 65), "ecp5-85", 1),
-        ("Uneven filters", workloads.uneven(), "paper", 1),
+        ("Uneven filters", workloads.uneven(), "paper", 8),
     ):
         report = simulate(model, preset, batch)
         rows.append((title, preset, report["cycles"], report["cycle_shares"]))
     (*_, cycles, causes), (*_, shares) = rows
     yield "a fifth of NNgen's cycles", cycles <= NNGEN_CYCLES / 5
-    yield "units over 90% busy", shares["accumulating"] + shares["empty_lanes"] > 0.9
+    yield "engines have a task in over 90% of cycles", shares["synchronisation"] < 0.1
     table(
         "layers",
         ["Layer", "Preset", "Cycles", *(cause.replace("_", " ").capitalize() for cause in causes)],

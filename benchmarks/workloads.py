@@ -190,7 +190,7 @@ def uneven() -> Path:
         weights, bias = _gaussian(rng, 336, 128, 3, 3)
         density = np.exp(rng.uniform(np.log(0.02), 0, len(weights)))[:, None, None, None]
         # Few distinct values, so that the scheduler and not the multiplier is what is measured.
-        levels = np.sign(weights) * rng.integers(1, 5, weights.shape) / 64
+        levels = np.sign(weights) * np.ceil(np.abs(weights) / weights.std()) / 64
         chain.layer(
             "conv",
             (levels * (rng.random(weights.shape) < density)).astype(np.float32),

@@ -55,7 +55,7 @@ def _pieces(owners: np.ndarray, counts: np.ndarray, ng: int, max_runs: int) -> n
     return pieces + np.clip(wanted[owners] - offered, 0, spare)
 
 
-def _alternate(owners: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def alternate(owners: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """An order of each filter's runs: longest, shortest, second longest, second shortest..."""
     by_length = np.argsort(owners * (MAX_RUN + 1) - counts, kind="stable")
     runs = np.bincount(owners)
@@ -81,7 +81,7 @@ def group_runs(
     pieces = counts if singly else _pieces(owners, counts, ng, max_runs)
     whole = np.repeat(np.arange(len(counts)), pieces)
     counts = (counts[whole] + spread(np.zeros_like(pieces), pieces)) // pieces[whole]
-    turn = _alternate(owners[whole], counts)
+    turn = alternate(owners[whole], counts)
     order = order[spread(starts(counts)[turn], counts[turn])]
     return Runs(owners[whole], values[whole[turn]], counts[turn], order)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from abmspconv.compiler.encoder import starts
+from abmspconv.compiler.encoder import alternate, starts
 from abmspconv.compiler.filter_lists import FilterLists
 from abmspconv.compiler.memory_map import stored_value
 from abmspconv.compiler.plan import Plan
@@ -14,6 +14,9 @@ from abmspconv.spec.architecture import Architecture
 from abmspconv.spec.program import TASK
 from abmspconv.spec.rounding import TOTAL_BITS, fixed_point
 from abmspconv.spec.weights import HEADER, HEADER_ENTRIES
+
+_UNEVEN = 2.5
+"""The ratio of the upper quartile of tasks' lengths to the lower, past which order matters."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ def _deal(members: np.ndarray, cycles: np.ndarray, nknl: int) -> np.ndarray:
     tasks = tasks.reshape(-1, nknl)
     # Otherwise the first engine would get the longest filter of every task.
     tasks[1::2] = tasks[1::2, ::-1].copy()
+    lengths = np.where(tasks >= 0, cycles[tasks], 0).max(axis=1)
+    ordered = np.sort(lengths)
+    if ordered[len(ordered) * 3 // 4] > _UNEVEN * ordered[len(ordered) // 4]:
+        # Short tasks make results faster than those drain, so each runs beside a long one.
+        return tasks[alternate(np.zeros(len(tasks), np.int64), lengths)]
     return tasks
 
 
