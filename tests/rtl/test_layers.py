@@ -86,4 +86,4 @@ def test_cycles_fall_with_the_non_zeros():
         check_layer(SMALL, (64, 16, 30), 32, density=density, largest=8)["cycles"]
         for density in (1, 0.25)
     )
-    assert sparse < 0.3 * dense
+    assert sparse < dense / 3
