@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,11 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from abmspconv.runtime.report import Report
 
 NAMES = ("front", "roofline", "roofs")
+
+
+def _label(model: Report) -> str:
+    """Matplotlib takes a dollar sign for mathematics, and hides a label that starts with `_`."""
+    return " " + Path(model["name"]).name.replace("$", r"\$")
 
 
 def _front(axes: Axes, report: Report) -> None:
@@ -33,7 +39,7 @@ def _roofline(axes: Axes, report: Report) -> None:
         traffic = np.array(maps) * report["batch"] + [row["encoded_bytes"] for row in rows]
         work = np.array([row["accumulates"] for row in rows])
         rates = work / [row["predicted_cycles"] for row in rows]
-        axes.loglog(work / traffic, rates, "o", label=model["name"].replace("$", r"\$"))
+        axes.loglog(work / traffic, rates, "o", label=_label(model))
         for row, x, y in zip(rows, work / traffic, rates, strict=True):
             axes.annotate(row["name"][-16:], (x, y), fontsize=5, parse_math=False)
     peak = arch["ncu"] * arch["nknl"] * arch["svec"]
@@ -50,8 +56,7 @@ def _roofs(axes: Axes, report: Report) -> None:
         roofs = {name: total["roof"] for name, total in model["schemes"].items()}
         roofs["this core,\npredicted"] = model["dense_ops"] / model["cycles"]
         places = np.arange(len(roofs)) + 0.8 * ((index + 0.5) / len(models) - 0.5)
-        label = model["name"].replace("$", r"\$")
-        bars = axes.bar(places, list(roofs.values()), 0.8 / len(models), label=label)
+        bars = axes.bar(places, list(roofs.values()), 0.8 / len(models), label=_label(model))
         axes.bar_label(bars, fmt="{:,.0f}", fontsize=8)
         axes.set_xticks(range(len(roofs)), list(roofs))
     axes.set(ylabel="dense operations a cycle")
