@@ -5,7 +5,7 @@ BOARD ?= ulx3s-85f
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help demo resnet18 test sim soak lint verilog bitstream bench
+.PHONY: help demo resnet18 test sim formal soak lint verilog bitstream bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /make \1: /p' Makefile
@@ -21,6 +21,9 @@ test: $(READY) ## Run every test
 
 sim: $(READY) ## Run the cocotb benches
 	$(BIN)/pytest -n 2 tests/benches
+
+formal: $(READY) ## Prove the bus rules, queues, scheduler and buffers with SymbiYosys
+	$(BIN)/pytest -n 2 tests/formal
 
 soak: $(READY) ## Run 10,000 random networks on 20 random cores
 	$(BIN)/python tests/soak.py

@@ -7,13 +7,22 @@ import numpy as np
 from cocotb.triggers import RisingEdge
 
 from abmspconv.compiler import compile_network
+from abmspconv.network import Value
 from abmspconv.spec.program import FETCH, WINDOW, Opcode
-from layers import make_network
+from layers import make_layer, make_network, make_pool
 
 
 def generator():
     """Follows the bench's seed."""
     return np.random.default_rng(random.getrandbits(32))
+
+
+def every_kind_of_layer(rng):
+    """A padded convolution with its pool, a strided one, and a fully connected layer."""
+    first = make_layer(rng, Value("x", (1, 2, 6, 6), "uint8"), 6, name="first", pads=(1, 1, 1, 1))
+    pool = make_pool(rng, first.target)
+    deep = make_layer(rng, pool.target, 30, (2, 2), name="deep", strides=(2, 1), pads=(1, 0, 0, 0))
+    return make_network(first, pool, deep, make_layer(rng, deep.target, 5, (2, 2)))
 
 
 def pack(layout, **fields):

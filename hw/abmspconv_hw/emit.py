@@ -21,6 +21,9 @@ INTERNAL_ATTRIBUTES = ("generator", "top", "src", "amaranth.hierarchy", "amarant
 MEMORY_INITIALISER = re.compile(r"^ *cell \$meminit.*\n(?:.*\n)*? *end\n", re.MULTILINE)
 EMPTY_WIRE = re.compile(r"^(?: *\(\*.*\n)* *wire (?:signed )?\[-1:0\] .*\n", re.MULTILINE)
 """Yosys declares zero-width signals, though it never uses them."""
+TRIGGER = re.compile(r"^( *reg (\\\$auto\$verilog_backend\S+)) += 0;$", re.MULTILINE)
+"""Yosys wakes each `always @*` at time zero by this register's initial value. SystemVerilog gives
+such values before any block waits, so the register must be assigned later, or outputs stay X."""
 MODULE = re.compile(r"^((?:attribute .*\n)*)module (\S+)\n((?:.*\n)*?)end\n", re.MULTILINE)
 INSTANCE = re.compile(r"^  cell (\S+)", re.MULTILINE)
 KEPT_MODULE = re.compile(r"^module \S+\.(relay|group|multiplier)_\w+$", re.MULTILINE)
@@ -106,4 +109,4 @@ def emit(component: wiring.Component, module: str) -> str:
     )
     if result.returncode:
         raise ToolError(f"Yosys could not write the Verilog: {result.stderr[-2000:].strip()}")
-    return EMPTY_WIRE.sub("", result.stdout)
+    return TRIGGER.sub(r"\1 ; initial \2 <= 0;", EMPTY_WIRE.sub("", result.stdout))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
 
 DEFAULT_MODULE = "abmspconv"
-LINT_WAIVERS = ("CASEINCOMPLETE", "WIDTHEXPAND", "WIDTHTRUNC")
+LINT_WAIVERS = ("CASEINCOMPLETE", "INITIALDLY", "WIDTHEXPAND", "WIDTHTRUNC")
 """Verilator warnings about how Yosys writes correct logic; docs/integration.md explains each."""
 PACKAGE = Path(__file__).parent
 

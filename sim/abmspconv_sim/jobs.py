@@ -53,17 +53,25 @@ def _simulate(model: CompiledModel, feed: Feed | None) -> Report:
     for got, wanted in zip(outputs, expected, strict=True):
         if not np.array_equal(got, wanted, equal_nan=wanted.dtype.kind == "f"):
             raise DeviceError(f"the RTL differs from the golden model on {model.architecture}")
-    return session.report
+    report = session.report
+    for row in (report, *report["layers"]):
+        del row["predicted_cycles"]
+    return report
 
 
 def simulation(model: CompiledModel, feed: Feed | None = None) -> Job:
     """The report of one batch on the RTL, checked against the golden model.
 
-    No cycle count depends on the data, so noise serves unless a `feed` is given.
+    No cycle count depends on the data, so noise serves unless a `feed` is given. The report has
+    no predictions, so that it outlasts a change to the cycle model.
     """
+    executable = model.executable()
     key = fingerprint(
         generate(model.architecture).encode(),
-        msgspec.msgpack.encode((model.executable(), [x.name for x in model.network.layers()])),
+        executable.image,
+        executable.batch,
+        executable.placements,
+        [layer.name for layer in model.network.layers()],
         *(source.read_bytes() for source in SOURCES),
     )
     return Job(f"simulation-{key}", partial(_simulate, model, feed))

@@ -1,19 +1,16 @@
 """Finds or installs Verilator, and builds with it."""
 
-import asyncio
 import os
 import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-from filelock import FileLock
 
 from abmspconv.errors import ToolError
 from abmspconv_hw.cache import Notify, announce, cache_folder, cached, fingerprint
+from abmspconv_sim import conda
 
 MINIMUM_VERSION = "5.036"
 MODEL = "Vtop"
@@ -25,45 +22,12 @@ def _recent_enough(verilator: str) -> bool:
     return version is not None and float(version[0]) >= float(MINIMUM_VERSION)
 
 
-async def _install(prefix: Path) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        [f"verilator>={MINIMUM_VERSION}"],
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, show_progress=False)
-
-
 def find_verilator(notify: Notify = announce) -> Path:
     """The one on PATH if it is recent enough, or else conda-forge's, installed on first use."""
     found = shutil.which("verilator")
     if found and _recent_enough(found):
         return Path(found)
-    prefix = cache_folder("verilator")
-    if " " in str(prefix):
-        raise ToolError(
-            f"Verilator cannot run from {prefix}, whose path has a space: set XDG_CACHE_HOME to "
-            f"another folder, or put Verilator {MINIMUM_VERSION} or later on PATH"
-        )
-    # A conda prefix cannot be moved into place, so a marker says that it is complete.
-    marker = prefix / "complete"
-    prefix.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{prefix}.lock"):
-        if not marker.exists():
-            notify(f"Installing Verilator from conda-forge into {prefix}, once")
-            try:
-                # A thread of its own works even where an event loop is running, as in a notebook.
-                with ThreadPoolExecutor(1) as pool:
-                    pool.submit(asyncio.run, _install(prefix)).result()
-            except Exception as error:  # rattler's exceptions share no base class
-                raise ToolError(
-                    f"Verilator {MINIMUM_VERSION} or later is not on PATH, and installing it "
-                    f"failed: {error}"
-                ) from None
-            marker.touch()
-    return prefix / "bin" / "verilator"
+    return conda.install("verilator", MINIMUM_VERSION, notify) / "verilator"
 
 
 def run_tool(verilator: Path, command: Sequence[str | Path], folder: Path) -> str:

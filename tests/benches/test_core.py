@@ -4,23 +4,19 @@ import pytest
 
 from abmspconv.compiler import compile_network
 from abmspconv.golden import run_step
-from abmspconv.network import Value
 from abmspconv.runtime.driver import Driver
 from abmspconv.spec.architecture import Architecture
 from abmspconv_sim.bench.axi_device import AxiDevice
 from abmspconv_sim.bench.runner import bench_parameters, run_bench
-from block_bench import generator
-from layers import ARCHITECTURES, make_layer, make_network, make_pool, random_maps
+from block_bench import every_kind_of_layer, generator
+from layers import ARCHITECTURES, random_maps
 
 
 @cocotb.test(timeout_time=5, timeout_unit="ms")
 @cocotb.parametrize(stalls=[0, 0.4])
 async def runs_a_network_twice_from_one_load(dut, stalls):
     rng, arch = generator(), bench_parameters(Architecture)
-    first = make_layer(rng, Value("x", (1, 2, 6, 6), "uint8"), 6, name="first", pads=(1, 1, 1, 1))
-    pool = make_pool(rng, first.target)
-    deep = make_layer(rng, pool.target, 30, (2, 2), name="deep", strides=(2, 1), pads=(1, 0, 0, 0))
-    network = make_network(first, pool, deep, make_layer(rng, deep.target, 5, (2, 2)))
+    network = every_kind_of_layer(rng)
     [step] = network.core_steps()
     device = await AxiDevice.start(dut, stalls=stalls)
     driver = await device.run(lambda: Driver(device, compile_network(network, arch, 2)))

@@ -35,7 +35,7 @@ def test_ports_have_the_names_that_vendor_tools_recognise():
 def test_memories_keep_their_attributes_and_lose_their_initialisers():
     text = stand_in.verilog(ARCH)
     assert "no_rw_check" in text
-    assert "initial" not in text
+    assert "initial begin" not in text
 
 
 @pytest.mark.parametrize("name", ["", "9lives", "a b", "../a", "a;b", "a\n", "wire", "é", "a" * 65])

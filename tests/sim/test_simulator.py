@@ -6,7 +6,7 @@ import stand_in
 from abmspconv.errors import DeviceError, ToolError
 from abmspconv.runtime.driver import Driver
 from abmspconv.spec.registers import Register
-from abmspconv_sim import toolchain
+from abmspconv_sim import conda, toolchain
 from abmspconv_sim.simulator import Simulator
 
 ARCH = stand_in.architecture()
@@ -80,15 +80,15 @@ def test_an_unwritable_waveform_is_named(tmp_path):
 
 @pytest.mark.parametrize(("version", "accepted"), [("5.006", False), ("5.036", True)])
 def test_an_old_verilator_is_passed_over(tmp_path, monkeypatch, version, accepted):
-    async def offline(prefix):
+    async def offline(requirement, prefix):
         raise RuntimeError("no network")
 
     fake = tmp_path / "verilator"
     fake.write_text(f"#!/bin/sh\necho Verilator {version}\n")
     fake.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(toolchain, "cache_folder", lambda kind: tmp_path / "cache" / kind)
-    monkeypatch.setattr(toolchain, "_install", offline)
+    monkeypatch.setattr(conda, "cache_folder", lambda kind: tmp_path / "cache" / kind)
+    monkeypatch.setattr(conda, "_download", offline)
     if accepted:
         assert toolchain.find_verilator() == fake
     else:
@@ -98,6 +98,6 @@ def test_an_old_verilator_is_passed_over(tmp_path, monkeypatch, version, accepte
 
 def test_a_cache_path_that_verilator_cannot_use_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(toolchain, "cache_folder", lambda kind: tmp_path / "my home" / kind)
+    monkeypatch.setattr(conda, "cache_folder", lambda kind: tmp_path / "my home" / kind)
     with pytest.raises(ToolError, match=r"my home.*space"):
         toolchain.find_verilator()

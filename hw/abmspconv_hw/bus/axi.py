@@ -11,7 +11,6 @@ from abmspconv.spec.architecture import Architecture, index_bits
 BUS_ADDRESS_BITS = 32
 PAGE_BYTES = 4096
 """No burst may cross a multiple of this."""
-OUTSTANDING_BURSTS = 16
 INCREMENTING = 0b01
 NORMAL_BUFFERABLE = 0b0011
 

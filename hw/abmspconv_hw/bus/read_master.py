@@ -7,7 +7,12 @@ from typing import Any
 from amaranth import Cat, Const, Module, Signal
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import READ_BURST_BEATS, Architecture, index_bits
+from abmspconv.spec.architecture import (
+    OUTSTANDING_BURSTS,
+    READ_BURST_BEATS,
+    Architecture,
+    index_bits,
+)
 from abmspconv_hw.bus import axi
 from abmspconv_hw.bus.master import Master
 from abmspconv_hw.bus.ports import read_port
@@ -33,7 +38,7 @@ class ReadMaster(Master):
         m = Module()
         tag_bits = max(1, index_bits(len(self.clients)))
         addresser = self._add_addresser(m, "ar", READ_BURST_BEATS, tag_bits)
-        m.submodules.owners = owners = RegisteredQueue(tag_bits, depth=axi.OUTSTANDING_BURSTS)
+        m.submodules.owners = owners = RegisteredQueue(tag_bits, depth=OUTSTANDING_BURSTS)
 
         asking = Cat(client.request.valid for client in self.clients)
         grant = Signal(len(self.clients))

@@ -6,7 +6,7 @@ from amaranth import Module, ResetInserter, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import WRITE_BURST_BEATS, Architecture
+from abmspconv.spec.architecture import OUTSTANDING_BURSTS, WRITE_BURST_BEATS, Architecture
 from abmspconv_hw.bus import axi
 from abmspconv_hw.bus.addresser import Addresser
 from abmspconv_hw.bus.master import Master
@@ -43,10 +43,10 @@ class WriteMaster(Master):
         )
         m.submodules.beats = ResetInserter(flush)(beats)
         m.submodules.lengths = lengths = RegisteredQueue(
-            range(WRITE_BURST_BEATS), depth=axi.OUTSTANDING_BURSTS
+            range(WRITE_BURST_BEATS), depth=OUTSTANDING_BURSTS
         )
         m.submodules.unanswered = unanswered = RegisteredQueue(
-            data.StructLayout({"tag": WRITE_TAG_BITS, "final": 1}), depth=axi.OUTSTANDING_BURSTS
+            data.StructLayout({"tag": WRITE_TAG_BITS, "final": 1}), depth=OUTSTANDING_BURSTS
         )
         self._gather(m, beats, addresser)
 
@@ -113,7 +113,8 @@ class WriteMaster(Master):
         ]
         with m.If(addresser.request.ready):
             m.d.sync += complete.eq(0)
-        with m.If(~begun & ~complete):
+        # Only from a valid beat, so that a four-state simulator shows no X on the bus.
+        with m.If(beat.valid & ~begun & ~complete):
             m.d.sync += [request.address.eq(beat.payload.address), request.beats_less_one.eq(0)]
         with m.If(beat.valid & beat.ready):
             m.d.sync += [

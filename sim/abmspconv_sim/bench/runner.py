@@ -1,14 +1,15 @@
-"""Builds a design under Verilator and runs a module's cocotb tests on it."""
+"""Builds a design under Verilator or Icarus, and runs a module's cocotb tests on it."""
 
 import contextlib
 import os
 import re
 import shlex
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cocotb_tools.config
 import msgspec
@@ -20,7 +21,7 @@ from abmspconv.errors import ToolError
 from abmspconv.spec.architecture import Architecture
 from abmspconv_hw.cache import announce, cached, fingerprint
 from abmspconv_hw.verilog import DEFAULT_MODULE, declared_ports, generate
-from abmspconv_sim import toolchain
+from abmspconv_sim import conda, toolchain
 
 PARAMETERS_VARIABLE = "ABMSPCONV_BENCH_PARAMETERS"
 WAVES_FOLDER = Path("build", "waves")
@@ -28,20 +29,23 @@ MAIN = cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp"
 
 
 def run_bench(
-    design: Component | Architecture,
+    design: Component | Architecture | str,
     test_module: str | Path,
     *,
     parameters: Any = None,
     tests: str | None = None,
     seed: int = 1,
+    simulator: Literal["verilator", "icarus"] = "verilator",
 ) -> None:
     """Run the cocotb tests in the file `test_module`, usually `__file__`; raise if any fails.
 
-    `parameters` is anything that msgspec can encode, and reaches them by `bench_parameters`.
-    `tests` is a regular expression that picks some. Only the design's ports are visible, and its
-    memories power up random. With WAVES=1 in the environment, a VCD file goes to build/waves/.
+    A string is the Verilog itself. `parameters` is anything that msgspec can encode, and reaches
+    the tests by `bench_parameters`. `tests` is a regular expression that picks some. Under
+    Verilator only the design's ports are visible, its memories power up random, and WAVES=1 in
+    the environment writes a VCD file to build/waves/. Under Icarus memories power up as X.
     """
-    waves = os.environ.get("WAVES", "0") not in ("", "0")
+    waves = os.environ.get("WAVES", "0") not in ("", "0") and simulator == "verilator"
+    verilog = design if isinstance(design, str) else generate(design)
     module = Path(test_module).resolve()
     plusargs = ["+verilator+rand+reset+2", f"+verilator+seed+{seed + 1}"]
     test_args = []
@@ -54,13 +58,15 @@ def run_bench(
 
     with tempfile.TemporaryDirectory() as scratch, _importable(module.parent):
         results = Path(scratch, "results.xml")
+        icarus = simulator == "icarus"
+        built = _compile(verilog, Path(scratch)) if icarus else _verilate(verilog, waves)
         # The runner exits on a failure under pytest, and ignores it elsewhere.
         with contextlib.suppress(SystemExit):
-            get_runner("verilator").test(
+            get_runner(simulator).test(
                 module.stem,
                 DEFAULT_MODULE,
                 hdl_toplevel_lang="verilog",
-                build_dir=_build(generate(design), waves),
+                build_dir=built,
                 test_dir=scratch,
                 results_xml=str(results),
                 seed=seed,
@@ -92,7 +98,19 @@ def _importable(folder: Path) -> Iterator[None]:
         sys.path.remove(str(folder))
 
 
-def _build(verilog: str, waves: bool) -> Path:
+def _compile(verilog: str, folder: Path) -> Path:
+    if not shutil.which("iverilog"):
+        # cocotb looks for the simulator only on PATH.
+        os.environ["PATH"] += f"{os.pathsep}{conda.install('iverilog', '12')}"
+    source = folder / "design.v"
+    source.write_text(verilog)
+    get_runner("icarus").build(
+        sources=[source], hdl_toplevel=DEFAULT_MODULE, build_dir=folder, timescale=("1ns", "1ps")
+    )
+    return folder
+
+
+def _verilate(verilog: str, waves: bool) -> Path:
     libraries = shlex.quote(str(cocotb_tools.config.libs_dir))
     options = ["--vpi", "--x-initial", "unique", *(["--trace"] if waves else [])]
     options += ["-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"]

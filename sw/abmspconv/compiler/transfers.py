@@ -7,11 +7,10 @@ import numpy as np
 
 from abmspconv.compiler.geometry import Geometry
 from abmspconv.compiler.patterns import Pattern, fetch_pattern, store_pattern
-from abmspconv.spec.architecture import Architecture, ceil_div
+from abmspconv.spec.architecture import OUTSTANDING_BURSTS, Architecture, ceil_div
 
 MEMORY_CYCLES = 55
 """From asking for a beat to using it, with a memory that answers in 40."""
-OUTSTANDING_BURSTS = 16
 _LEAST = 2
 
 

@@ -15,6 +15,8 @@ SUM_BITS = 24
 """Signed width of an engine's sum of products. A filter that could exceed it goes in chunks."""
 READ_BURST_BEATS = 32
 WRITE_BURST_BEATS = 16
+OUTSTANDING_BURSTS = 16
+"""In each direction."""
 FETCH_BEATS = 4 * READ_BURST_BEATS
 """How far ahead the fetch unit asks for features."""
 BANK_LANES = 18

@@ -1,0 +1,128 @@
+"""No memory is read, for a value that is used, where it is being written.
+
+Whether a fetch spares the words of open windows is up to the program, which
+tests/compiler/test_hazards.py checks. The core's part is to wait as the program says.
+"""
+
+import msgspec
+from amaranth import Cat
+from amaranth.lib import wiring
+
+from abmspconv_hw.accelerator import Accelerator
+from abmspconv_hw.buffers import replay_ring
+from abmspconv_hw.compute.collector import collector_latency
+from abmspconv_hw.compute.sum_round import SumRound
+from abmspconv_hw.control import weight_loader
+from abmspconv_hw.control.program_reader import has_reached
+from abmspconv_hw.transfer.fetch import Fetch
+from formal.designs import LEAST, answer_reads
+from formal.prover import Proof, implies, moves
+
+
+def ram_ports(p, path):
+    """A memory's write port, then its read ports."""
+    ram = p.part(path)
+    return *ram.write_ports, *ram.read_ports
+
+
+def test_a_ring_of_weights_is_read_only_where_it_is_filled(tmp_path, monkeypatch):
+    # A short ring with short pointers wraps as the real one does, in far fewer states.
+    depth, pointer_bits = 4, 5
+    for module in (replay_ring, weight_loader):
+        monkeypatch.setattr(module, "POINTER_BITS", pointer_bits)
+    arch = msgspec.structs.replace(LEAST, nknl=2)
+    loader = weight_loader.WeightLoader(arch, depth)
+    ring = replay_ring.ReplayRing(arch, depth)
+    p = Proof(loader=loader, ring=ring, reset_cycles=4)
+    wiring.connect(p.m, loader.fills[0], ring.fill)
+    answer_reads(p, loader.read, depth)
+    written, cursor, head, issue = (
+        p.signal(f"ring.{name}") for name in ("written", "cursor", "head", "issue")
+    )
+    command = ring.command.payload
+    ahead = (head + command.span[:pointer_bits] - written)[:pointer_bits].as_signed()
+    p.assume(
+        lists_are_legal=(command.count <= command.span) & (command.span < 2 * depth),
+        a_few_passes=(command.passes >= 1) & (command.passes <= 2),
+        lists_are_near=implies(ring.command.valid, ahead < 2 * depth),
+    )
+    write, read = ram_ports(p, "ring.rows")
+    behind, output = (written - cursor)[:pointer_bits], p.part("ring.output")
+    p.check(
+        has_arrived_and_is_still_there=implies(issue, (behind >= 1) & (behind <= depth)),
+        is_not_being_written=implies(issue & write.en, write.addr != read.addr),
+        has_room_for_the_entry=implies(output.reserve, output.room),
+    )
+    p.cover(
+        reads_beside_a_write=issue & write.en,
+        replays=issue & p.past(issue) & (cursor < p.past(cursor)),
+    )
+    p.prove(tmp_path, "abc pdr")
+
+
+def test_a_partial_sum_is_read_only_after_its_last_update(tmp_path):
+    sum_round = SumRound(LEAST)
+    p, beats = Proof(sum_round=sum_round), LEAST.drain_beats(LEAST.svec)
+    p.assume(
+        results_have_rows_of_their_own=Cat(
+            engine.results.payload.partial_row % beats == 0 for engine in sum_round.engines
+        ).all(),
+        windows_fit_those_rows=Cat(
+            (window.drain_beats >= 1) & (window.drain_beats <= beats)
+            for window in sum_round.windows
+        ).all(),
+    )
+    issued = p.part("sum_round.collector").beats
+    write, read = ram_ports(p, "sum_round.partial_sums")
+    to_read, to_write = collector_latency(LEAST) - 2, 4
+    merges = p.past(issued.valid & issued.payload.merge, to_read, reset=True)
+    outputs = p.part("sum_round.outputs")
+
+    def follows(cycles):
+        """This write is to the row that a merge read, so many cycles ago."""
+        return (
+            write.en
+            & p.past(merges, cycles, reset=True)
+            & (p.past(read.addr, cycles) == write.addr)
+        )
+
+    p.check(
+        no_update_is_missed=~Cat(map(follows, range(to_write))).any(),
+        has_room_for_the_output=implies(outputs.reserve, outputs.room),
+    )
+    p.cover(merges_at_once=merges & p.past(write.en) & (p.past(write.addr) == read.addr))
+    p.prove(tmp_path, whatever=["sum_round.outputs", "sum_round.collector.arbiter"])
+
+
+def test_a_fetch_waits_for_its_windows_and_loads_the_bank_that_is_not_walked(tmp_path):
+    fetch = Fetch(LEAST)
+    p = Proof(fetch=fetch)
+    descriptor, starts = p.part("fetch.descriptor").record, p.part("fetch.word_sweep").loops
+    reached = descriptor.valid & has_reached(fetch.retired, descriptor.payload.after_windows)
+    p.check(
+        waits_for_windows=implies(starts.valid, p.since(reached & ~moves(starts), moves(starts)))
+    )
+    for name in ("moves", "bursts"):
+        write, read = ram_ports(p, f"fetch.table.{name}.banks")
+        both = write.en & p.part(f"fetch.table.{name}").walks.valid
+        p.check(**{f"{name}_use_both_banks": implies(both, write.addr[-1] != read.addr[-1])})
+    p.cover(loads_during_a_walk=both)
+    p.prove(tmp_path)
+
+
+def test_no_engine_reads_the_ft_buffer_through_a_port_that_is_writing(tmp_path):
+    accelerator = Accelerator(LEAST)
+    p = Proof(accelerator=accelerator)
+    write, *reads = ram_ports(p, "accelerator.ft_buffer.bank_0_0")
+    for index, read in enumerate(reads):
+        generator = p.part(f"accelerator.unit_0.engine_{index}.address_generator")
+        issued = p.past(generator.issue, 3, reset=True)
+        p.check(
+            **{f"read_{index}_arrives": implies(issued, read.addr == p.past(generator.address, 2))}
+        )
+    p.check(the_shared_port_does_one_thing=~(issued & write.en))
+    p.cover(a_read_follows_a_write=issued & p.past(write.en))
+    others = ["fetch", "window_tracker", "sum_round"]
+    for name in ("q_table", "wt_buffer", "runs"):
+        others += [f"unit_0.engine_{index}.{name}" for index in range(LEAST.nknl)]
+    p.prove(tmp_path, whatever=[f"accelerator.{name}" for name in others])
