@@ -7,10 +7,11 @@ import workloads
 
 from abmspconv import compile_model
 from abmspconv.runtime.report import Report
+from abmspconv.spec.architecture import Architecture
 from abmspconv_sim.jobs import run_jobs, simulation
 
 
-def simulate(path: Path, arch: str, batch: int) -> Report:
+def simulate(path: Path, arch: str | Architecture, batch: int) -> Report:
     """The report of one batch. It is reused while the Verilog and the program are the same."""
     model = compile_model(path, arch=arch, batch=batch)
     (source,) = model.network.inputs

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import fit_area
+import numpy as np
 import publish
 import workloads
 from measure import simulate
@@ -13,13 +14,26 @@ from abmspconv import compile_model
 from abmspconv.explore import explore, make_budget
 from abmspconv.explore.area import predict_area
 from abmspconv.explore.schemes import scheme_rows, scheme_totals
-from abmspconv.spec.architecture import PRESETS
+from abmspconv.spec.architecture import LIMITS, PRESETS, Architecture
 from abmspconv.spec.devices import RESOURCES
 from abmspconv_hw.synthesis import synthesise
 
 table = partial(publish.table, "explore.md")
 SQUEEZENET = workloads.published("squeezenet_pruned_qdq")
 NAMES = ("small", "ecp5-85", "paper", "large")
+# In the order of LIMITS. No constant of the cycle model was chosen with these in view.
+UNSEEN_SHAPES = (
+    (1, 2, 4, 64, 2048, 4096, 512, 2, 4, 1024, 4),
+    (2, 2, 5, 60, 1024, 2048, 512, 2, 4, 512, 8),
+    (3, 4, 8, 48, 4096, 2048, 512, 3, 6, 2048, 32),
+    (1, 8, 2, 20, 512, 1024, 256, 1, 5, 1024, 16),
+    (5, 1, 12, 96, 2048, 8192, 1024, 2, 8, 512, 64),
+)
+
+
+def _error(model: Path, arch: str | Architecture, batch: int) -> float:
+    predicted = compile_model(model, arch=arch, batch=batch).executable().predicted_cycles
+    return predicted / simulate(model, arch, batch)["cycles"] - 1
 
 
 def cycles() -> None:
@@ -31,14 +45,28 @@ def cycles() -> None:
     )
 
     def errors(model: Path, preset: str) -> str:
-        reports = (simulate(model, preset, batch) for batch in (1, 8))
-        return ", ".join(f"{r['predicted_cycles'] / r['cycles'] - 1:+.1%}" for r in reports)
+        return ", ".join(f"{_error(model, preset, batch):+.1%}" for batch in (1, 8))
 
     rows = (
         [title, *(errors(model, name) if name in presets else "" for name in NAMES)]
         for title, model, presets in models
     )
     table("cycles", ["Error at batch 1, 8", *(f"`{name}`" for name in NAMES)], rows)
+
+
+def unseen() -> None:
+    names = ("resnet8_int8", "kws_int8", "vww_int8", "ad01_int8")
+    models = [workloads.DEMO, *map(workloads.published, names)]
+    cases = [(model, batch) for model in models for batch in (1, 3)]
+    cases += [(SQUEEZENET, 1), (workloads.published("mnv2_035_int8"), 1)]
+    rows = []
+    for shape in UNSEEN_SHAPES:
+        arch = Architecture(**dict(zip(LIMITS, shape, strict=True)))
+        errors = np.array([_error(model, arch, batch) for model, batch in cases])
+        mean, worst = np.abs(errors).mean(), max(errors, key=abs)
+        title = f"{arch.ncu} x {arch.nknl} x {arch.svec}"
+        rows.append([title, arch.ng, arch.bus_bytes, f"{mean:.1%}", f"{worst:+.1%}"])
+    table("unseen", ["Ncu x Nknl x Svec", "Ng", "Bus bytes", "Mean error", "Worst"], rows)
 
 
 def area() -> None:
@@ -89,5 +117,5 @@ def schemes() -> None:
 
 
 if __name__ == "__main__":
-    for section in (area, search, schemes, cycles):
+    for section in (area, search, schemes, unseen, cycles):
         section()

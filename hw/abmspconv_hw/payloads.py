@@ -10,10 +10,6 @@ from abmspconv.spec.program import WINDOW
 from abmspconv.spec.weights import HEADER, RUN
 from abmspconv_hw.parts.records import fields
 
-CONTEXTS = 2
-RESULT_SLOTS = 4
-"""Results that an engine may have in progress or waiting for sum/round."""
-
 ASSIGNMENT = data.StructLayout(
     {"context": 1}
     | fields(WINDOW, "word", "word_step", "vectors", "short", "maximum", "pool", "row_pitch")

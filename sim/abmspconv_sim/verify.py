@@ -7,20 +7,12 @@ from statistics import geometric_mean
 from abmspconv.errors import ArchitectureError
 from abmspconv.explore import Design, Exploration
 from abmspconv.explore.report import design_row
+from abmspconv.explore.search import best_shapes
 from abmspconv.network import Network
 from abmspconv.runtime.model import CompiledModel
 from abmspconv.runtime.report import Report
 from abmspconv.spec.devices import RESOURCES
 from abmspconv_sim.jobs import implementation, run_jobs, simulation
-
-
-def _candidates(exploration: Exploration, count: int) -> list[Design]:
-    """The fastest of each of the best few shapes. Other depths alone would tell little."""
-    shapes: dict[tuple[int, int, int], Design] = {}
-    for design in exploration.designs:
-        core = design.architecture
-        shapes.setdefault((core.engines, core.svec, core.ng), design)
-    return list(shapes.values())[:count]
 
 
 def verify(
@@ -37,7 +29,7 @@ def verify(
 
     With `seeds`, each one that fits is routed that many times, and time decides in place of cycles.
     """
-    designs, jobs = _candidates(exploration, count), []
+    designs, jobs = best_shapes(exploration.designs, count), []
     for core in (design.architecture for design in designs):
         jobs.append(implementation(core))
         jobs += [simulation(CompiledModel(network, core, batch=batch)) for network in networks]

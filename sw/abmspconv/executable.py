@@ -48,3 +48,7 @@ class Executable(msgspec.Struct, frozen=True, kw_only=True):
     memory_bytes: int  # the whole region: the image, the logs and the maps
     segments: list[Segment]
     placements: dict[str, Placement]  # by value name; maps that are never live together overlap
+
+    @property
+    def predicted_cycles(self) -> int:
+        return sum(stage.predicted_cycles for segment in self.segments for stage in segment.stages)

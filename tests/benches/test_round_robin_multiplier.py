@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from cocotb.triggers import RisingEdge
 
-from abmspconv.spec.architecture import PRESETS, Architecture
+from abmspconv.spec.architecture import PRESETS, RESULT_SLOTS, Architecture
 from abmspconv_hw.compute.round_robin_multiplier import (
     PRODUCT_LATENCY,
     RoundRobinMultiplier,
     multiplier_control,
     result_address,
 )
-from abmspconv_hw.payloads import RESULT_SLOTS
 from abmspconv_sim.bench.runner import bench_parameters, run_bench
 from abmspconv_sim.bench.streams import start
 from block_bench import drive, generator, pack, ports

@@ -12,7 +12,7 @@ from abmspconv.spec.weights import MAX_RUN
 
 def cycles(filters, ng, fifo_depth=2):
     runs = np.array([len(f.counts) for f in filters])
-    return run_cycles(runs, np.concatenate([f.counts for f in filters]), ng, fifo_depth).sum()
+    return run_cycles(runs, np.concatenate([f.counts for f in filters]), ng, fifo_depth)[0].sum()
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

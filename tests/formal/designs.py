@@ -1,4 +1,4 @@
-"""The core that the proofs use, and the memory behind a read port."""
+"""The core that the proofs use, and its memories."""
 
 import msgspec
 from amaranth import Mux
@@ -15,3 +15,9 @@ def answer_reads(p, port, most):
     owed = p.count(most, asked, port.beat.valid)
     p.assume(answers_only_requests=implies(port.beat.valid, owed != 0))
     return owed
+
+
+def ram_ports(p, path):
+    """A memory's write port, then its read ports."""
+    ram = p.part(path)
+    return *ram.write_ports, *ram.read_ports

@@ -1,5 +1,7 @@
 """States properties of a block in Amaranth, and has SymbiYosys prove them."""
 
+import contextlib
+import itertools
 import os
 import re
 import subprocess
@@ -94,6 +96,15 @@ class Proof:
         statements = self._find(owner).statements.values()
         (found,) = (s for own in statements for s in own._lhs_signals() if s.name == name)
         return found
+
+    def in_state(self, path, *names):
+        """Whether a submodule's state machine is in any of these states."""
+        state = self.signal(f"{path}.fsm_state")
+        codes = {}
+        with contextlib.suppress(KeyError):
+            for code in itertools.count():
+                codes[state.decoder(code).split("/")[0]] = code
+        return state.matches(*(codes[name] for name in names))
 
     def _state(self, kind, properties, enabled):
         for name, condition in properties.items():

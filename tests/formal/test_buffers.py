@@ -4,60 +4,15 @@ Whether a fetch spares the words of open windows is up to the program, which
 tests/compiler/test_hazards.py checks. The core's part is to wait as the program says.
 """
 
-import msgspec
 from amaranth import Cat
-from amaranth.lib import wiring
 
 from abmspconv_hw.accelerator import Accelerator
-from abmspconv_hw.buffers import replay_ring
 from abmspconv_hw.compute.collector import collector_latency
 from abmspconv_hw.compute.sum_round import SumRound
-from abmspconv_hw.control import weight_loader
 from abmspconv_hw.control.program_reader import has_reached
 from abmspconv_hw.transfer.fetch import Fetch
-from formal.designs import LEAST, answer_reads
+from formal.designs import LEAST, ram_ports
 from formal.prover import Proof, implies, moves
-
-
-def ram_ports(p, path):
-    """A memory's write port, then its read ports."""
-    ram = p.part(path)
-    return *ram.write_ports, *ram.read_ports
-
-
-def test_a_ring_of_weights_is_read_only_where_it_is_filled(tmp_path, monkeypatch):
-    # A short ring with short pointers wraps as the real one does, in far fewer states.
-    depth, pointer_bits = 4, 5
-    for module in (replay_ring, weight_loader):
-        monkeypatch.setattr(module, "POINTER_BITS", pointer_bits)
-    arch = msgspec.structs.replace(LEAST, nknl=2)
-    loader = weight_loader.WeightLoader(arch, depth)
-    ring = replay_ring.ReplayRing(arch, depth)
-    p = Proof(loader=loader, ring=ring, reset_cycles=4)
-    wiring.connect(p.m, loader.fills[0], ring.fill)
-    answer_reads(p, loader.read, depth)
-    written, cursor, head, issue = (
-        p.signal(f"ring.{name}") for name in ("written", "cursor", "head", "issue")
-    )
-    command = ring.command.payload
-    ahead = (head + command.span[:pointer_bits] - written)[:pointer_bits].as_signed()
-    p.assume(
-        lists_are_legal=(command.count <= command.span) & (command.span < 2 * depth),
-        a_few_passes=(command.passes >= 1) & (command.passes <= 2),
-        lists_are_near=implies(ring.command.valid, ahead < 2 * depth),
-    )
-    write, read = ram_ports(p, "ring.rows")
-    behind, output = (written - cursor)[:pointer_bits], p.part("ring.output")
-    p.check(
-        has_arrived_and_is_still_there=implies(issue, (behind >= 1) & (behind <= depth)),
-        is_not_being_written=implies(issue & write.en, write.addr != read.addr),
-        has_room_for_the_entry=implies(output.reserve, output.room),
-    )
-    p.cover(
-        reads_beside_a_write=issue & write.en,
-        replays=issue & p.past(issue) & (cursor < p.past(cursor)),
-    )
-    p.prove(tmp_path, "abc pdr")
 
 
 def test_a_partial_sum_is_read_only_after_its_last_update(tmp_path):

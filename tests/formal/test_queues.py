@@ -3,11 +3,10 @@
 import pytest
 from amaranth import Mux
 
-from abmspconv.spec.architecture import FETCH_BEATS
+from abmspconv.spec.architecture import FETCH_BEATS, RESULT_SLOTS
 from abmspconv_hw.compute.engine import Engine
 from abmspconv_hw.control.program_reader import ProgramReader
 from abmspconv_hw.parts.queue import CreditedQueue, Queue, RegisteredQueue
-from abmspconv_hw.payloads import RESULT_SLOTS
 from abmspconv_hw.transfer.fetch import Fetch
 from abmspconv_hw.transfer.store import Store
 from formal.designs import LEAST, answer_reads

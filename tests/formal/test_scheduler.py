@@ -4,13 +4,13 @@ import msgspec
 import pytest
 from amaranth import Cat, Signal
 
+from abmspconv.spec.architecture import CONTEXTS
 from abmspconv.spec.program import TASK
 from abmspconv_hw.compute.convolution_unit import ConvolutionUnit
 from abmspconv_hw.control.program_reader import has_reached
 from abmspconv_hw.control.task_scheduler import TaskScheduler
 from abmspconv_hw.control.window_tracker import WindowTracker
 from abmspconv_hw.parts.records import layout
-from abmspconv_hw.payloads import CONTEXTS
 from formal.designs import LEAST
 from formal.prover import Proof, implies, moves
 

@@ -21,6 +21,7 @@ def test_the_written_core_is_complete_and_passes_lint(tmp_path):
     assert {path.suffix for path in paths} == {".v", ".h", ".md", ".xdc", ".sdc", ".lpf"}
     text = paths[0].read_text()
     assert ".py" not in text
+    assert "$signal" not in text, "Amaranth cannot name a signal that is assigned in a tuple"
     assert all(re.match(r"\\?cnn0\b", name) for name in re.findall(r"^module (\S+)", text, re.M))
     verilator = find_verilator()
     run_tool(verilator, [verilator, "--lint-only", paths[0]], tmp_path)

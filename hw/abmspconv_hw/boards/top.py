@@ -65,7 +65,9 @@ def _pll(m: Module, reference: Signal, reference_hz: int) -> Signal:
     """Makes `sync`, and `sdram` a quarter of a cycle later. Returns the lock signal."""
     m.domains.sync = ClockDomain()
     m.domains.sdram = ClockDomain(reset_less=True)
-    locked, ratio, divider = Signal(), Fraction(CLOCK_HZ, reference_hz), _VCO_HZ // CLOCK_HZ
+    locked = Signal()
+    ratio = Fraction(CLOCK_HZ, reference_hz)
+    divider = _VCO_HZ // CLOCK_HZ
     m.submodules.pll = Instance(
         "EHXPLLL",
         a_ICP_CURRENT="12",

@@ -99,7 +99,10 @@ class QTable(wiring.Component):
         vectors_left = Signal.like(task.vectors, reset_less=True)
         word = Signal.like(task.word, reset_less=True)
         offset = Signal.like(header.offset, reset_less=True)
-        first_run, last_run, last_vector, odd = Signal(), Signal(), Signal(), Signal()
+        first_run = Signal()
+        last_run = Signal()
+        last_vector = Signal()
+        odd = Signal()
 
         advance = Signal()
         m.d.comb += [

@@ -107,7 +107,9 @@ class ReplayRing(wiring.Component):
         count = Signal.like(command.count, reset_less=True)
         left = Signal.like(command.count, reset_less=True)
         passes = Signal.like(command.passes, reset_less=True)
-        single, ends_pass, last_pass = Signal(), Signal(), Signal()
+        single = Signal()
+        ends_pass = Signal()
+        last_pass = Signal()
         m.d.sync += self.fill.tail.eq(Mux(last_pass, cursor, head))
 
         with m.FSM():

@@ -45,7 +45,9 @@ class CounterLog(wiring.Component):
         m = Module()
         wiring.connect(m, wiring.flipped(self.client), wiring.flipped(self.master))
         beat = self.master.beat
-        borrowed, rewound, sending = Signal(), Signal(), Signal()
+        borrowed = Signal()
+        rewound = Signal()
+        sending = Signal()
         last = self.scan.index == LOG_BEATS - 1
 
         begin = self.mark.valid & self.idle & ~borrowed & ~self.mark.ready

@@ -45,7 +45,8 @@ class Counters(wiring.Component):
             with m.If(self.clear):
                 m.d.sync += total.eq(0)
 
-        upcoming, shown = Signal(range(LOG_BEATS)), Signal(range(LOG_BEATS))
+        upcoming = Signal(range(LOG_BEATS))
+        shown = Signal(range(LOG_BEATS))
         sample = Signal(COUNTER_BITS, reset_less=True)
         m.d.sync += [upcoming.eq(upcoming + 1), shown.eq(upcoming)]
         with m.If(self.rewind):

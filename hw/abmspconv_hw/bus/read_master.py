@@ -76,7 +76,8 @@ class ReadMaster(Master):
         ]
 
         word = Signal.like(self.bus.rdata, reset_less=True)
-        arrived, failed = Signal(), Signal()
+        arrived = Signal()
+        failed = Signal()
         m.d.sync += [
             word.eq(self.bus.rdata),
             arrived.eq(self.bus.rvalid),

@@ -56,7 +56,7 @@ class RegisterFile(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         stored = {register: Signal(32, name=register.name.lower()) for register in SETTINGS}
-        stored[Register.INTERRUPT_ENABLE] = interrupt_enable = Signal()
+        interrupt_enable = stored[Register.INTERRUPT_ENABLE] = Signal()
         self._write(m, stored)
         self._read(m, stored)
 
@@ -104,7 +104,8 @@ class RegisterFile(wiring.Component):
         }
         word = Signal.like(bus.araddr[2:], reset_less=True)
         answer = Signal(32, reset_less=True)
-        taken, seeking = Signal(), Signal()
+        taken = Signal()
+        seeking = Signal()
         m.d.comb += [bus.arready.eq(~taken), bus.rdata.eq(answer)]
         with m.If(~taken):
             m.d.sync += [word.eq(bus.araddr[2:]), taken.eq(bus.arvalid), seeking.eq(bus.arvalid)]

@@ -56,7 +56,9 @@ class RunControl(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         status = self.status
-        pending, drained, progress = Signal(), Signal(), Signal()
+        pending = Signal()
+        drained = Signal()
+        progress = Signal()
         quiet_cycles = Signal(range(self._patience_cycles + 1), reset_less=True)
         expired = quiet_cycles[-1]
         m.d.sync += [

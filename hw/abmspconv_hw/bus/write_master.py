@@ -81,7 +81,8 @@ class WriteMaster(Master):
                 remaining.eq(remaining - 1),
             ]
 
-        sent, failed = Signal(), Signal()
+        sent = Signal()
+        failed = Signal()
         m.d.sync += [
             sent.eq(bus.wvalid & bus.wready),
             failed.eq(bus.bvalid & bus.bresp[1]),

@@ -6,11 +6,11 @@ from amaranth import Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import CONTEXTS, Architecture
 from abmspconv.spec.weights import POSITION, RUN
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.parts.records import copy_fields, fields, layout
-from abmspconv_hw.payloads import CONTEXTS, RUN_ORDER
+from abmspconv_hw.payloads import RUN_ORDER
 
 NO_TAP = 3
 """The tap that selects zero: a cycle in which nothing is accumulated."""

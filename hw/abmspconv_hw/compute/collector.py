@@ -6,16 +6,13 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import SUM_BITS, Architecture, index_bits
+from abmspconv.spec.architecture import CONTEXTS, MERGE_SPACING, SUM_BITS, Architecture, index_bits
 from abmspconv_hw.compute.engine import DRAIN_LATENCY, drain_port
 from abmspconv_hw.compute.rounder import SCALING
 from abmspconv_hw.parts.pipeline import delay, pick, select, select_latency
 from abmspconv_hw.parts.records import copy_fields
 from abmspconv_hw.parts.round_robin import RoundRobin
-from abmspconv_hw.payloads import CONTEXTS, OUTPUT_TAG, RESULT, WINDOW_STATE
-
-MERGE_SPACING = 5
-"""Cycles before a partial sum that was read can be read again with its update."""
+from abmspconv_hw.payloads import OUTPUT_TAG, RESULT, WINDOW_STATE
 
 
 def drain_beat(arch: Architecture) -> data.StructLayout:
@@ -73,7 +70,8 @@ class Collector(wiring.Component):
         grant = arbiter.grant
         result: Any = Signal(RESULT, reset_less=True)
         owner = Signal(range(arch.engines))
-        waiting, start = Signal(), Signal()
+        waiting = Signal()
+        start = Signal()
         m.d.comb += [
             arbiter.requests.eq(Cat(engine.results.valid for engine in self.engines)),
             grant.ready.eq(~waiting),
@@ -97,9 +95,11 @@ class Collector(wiring.Component):
         window = pick(m, self.windows, result.context, "window")
         beat: Any = Signal(drain_beat(arch), reset_less=True)
         engine = Signal(range(arch.engines))
-        part, turn = Signal(range(arch.drain_parts)), Signal(range(arch.ng))
+        part = Signal(range(arch.drain_parts))
+        turn = Signal(range(arch.ng))
         left = Signal.like(window.drain_beats, reset_less=True)
-        active, issue = Signal(), Signal()
+        active = Signal()
+        issue = Signal()
         recent = Signal(MERGE_SPACING - 1)
         merge = ~(window.first & result.opens)
         free = ~active | issue & beat.tag.last

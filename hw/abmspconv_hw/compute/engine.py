@@ -6,7 +6,14 @@ from amaranth import Module, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import SUM_BITS, Architecture
+from abmspconv.spec.architecture import (
+    CONTEXTS,
+    RESULT_SLOTS,
+    RUN_DEPTH,
+    SUM_BITS,
+    TASK_DEPTH,
+    Architecture,
+)
 from abmspconv.spec.registers import ACTIVITIES
 from abmspconv_hw.buffers import ft_buffer
 from abmspconv_hw.buffers.q_table import QTable
@@ -17,10 +24,8 @@ from abmspconv_hw.compute.datapath import RELAY_LATENCY, Datapath
 from abmspconv_hw.compute.sum_flow import SumFlow
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.parts.queue import Queue
-from abmspconv_hw.payloads import ASSIGNMENT, CONTEXTS, RESULT, RESULT_SLOTS, RUN_ORDER
+from abmspconv_hw.payloads import ASSIGNMENT, RESULT, RUN_ORDER
 
-TASK_DEPTH = 4
-RUN_DEPTH = 16
 DRAIN_LATENCY = 1 + RELAY_LATENCY
 ACTIVITY = data.StructLayout(dict.fromkeys(ACTIVITIES, 1))
 

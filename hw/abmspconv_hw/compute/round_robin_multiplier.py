@@ -8,12 +8,11 @@ from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import SUM_BITS, Architecture, ceil_div
+from abmspconv.spec.architecture import RESULT_SLOTS, SUM_BITS, Architecture, ceil_div
 from abmspconv.spec.weights import RUN
 from abmspconv_hw.compute.accumulator_group import SUM
 from abmspconv_hw.parts.pipeline import SELECT_BITS, pick
 from abmspconv_hw.parts.records import fields
-from abmspconv_hw.payloads import RESULT_SLOTS
 
 PRODUCT_LATENCY = 2
 STEP = data.StructLayout(

@@ -6,11 +6,10 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import RESULT_SLOTS, Architecture
 from abmspconv_hw.compute.address_generator import RUN_SUM
 from abmspconv_hw.compute.round_robin_multiplier import PRODUCT_LATENCY, STEP, multiplier_control
 from abmspconv_hw.parts.pipeline import delay
-from abmspconv_hw.payloads import RESULT_SLOTS
 
 
 class SumFlow(wiring.Component):
@@ -66,7 +65,8 @@ class SumFlow(wiring.Component):
         return m
 
     def _multiply(self, m: Module, run: Any, active: Any, turn: Signal, last_turn: Signal) -> None:
-        slot, first = Signal(range(RESULT_SLOTS)), Signal(init=1)
+        slot = Signal(range(RESULT_SLOTS))
+        first = Signal(init=1)
         finishing = last_turn & run.ends_result
         with m.If(last_turn):
             m.d.sync += first.eq(run.ends_result)

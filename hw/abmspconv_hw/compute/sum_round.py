@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import CONTEXTS, OUTPUT_DEPTH, Architecture
 from abmspconv.spec.rounding import TOTAL_BITS
 from abmspconv_hw.compute import rounder
 from abmspconv_hw.compute.collector import Collector, collector_latency
@@ -14,9 +14,8 @@ from abmspconv_hw.compute.engine import drain_port
 from abmspconv_hw.parts.block_ram import block_ram
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.parts.queue import CreditedQueue
-from abmspconv_hw.payloads import CONTEXTS, WINDOW_STATE, output_beat
+from abmspconv_hw.payloads import WINDOW_STATE, output_beat
 
-OUTPUT_DEPTH = 32
 _PARTIAL_READ_LATENCY = 2
 _MERGE_LATENCY = 2
 

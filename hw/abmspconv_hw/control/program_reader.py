@@ -7,13 +7,16 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from abmspconv.spec.architecture import Architecture
-from abmspconv.spec.program import ADDRESS_BITS, PREFETCH_WORDS, PROGRESS_BITS, WORD_BITS
+from abmspconv.spec.program import (
+    ADDRESS_BITS,
+    PROGRAM_REQUESTS,
+    PROGRESS_BITS,
+    WORD_BITS,
+    program_burst_beats,
+)
 from abmspconv_hw.bus.ports import read_port
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.parts.queue import Queue
-
-_REQUESTS = 4
-"""The queue holds this many requests' beats."""
 
 
 def has_reached(count: Value, target: Value) -> Value:
@@ -30,6 +33,7 @@ class ProgramReader(wiring.Component):
 
     def __init__(self, arch: Architecture) -> None:
         self._beat_words = 8 * arch.bus_bytes // WORD_BITS
+        self._burst_beats = program_burst_beats(arch.bus_bytes)
         super().__init__(
             {
                 "start": In(ADDRESS_BITS),
@@ -40,12 +44,12 @@ class ProgramReader(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        depth = min(32, PREFETCH_WORDS // self._beat_words)
-        burst = depth // _REQUESTS
+        burst = self._burst_beats
+        depth = burst * PROGRAM_REQUESTS
         m.submodules.beats = beats = Queue(len(self.read.beat.payload), depth)
         request = self.read.request
         started = Signal()
-        reserved = Signal(range(_REQUESTS + 1))
+        reserved = Signal(range(PROGRAM_REQUESTS + 1))
         used = Signal(range(burst))
         column = Signal(range(self._beat_words))
         advance = ~self.words.valid | self.words.ready
@@ -62,7 +66,7 @@ class ProgramReader(wiring.Component):
             started.eq(1),
             used.eq(used + popped),
             reserved.eq(reserved + asked - freed),
-            request.valid.eq((reserved != _REQUESTS) & ~asked),
+            request.valid.eq((reserved != PROGRAM_REQUESTS) & ~asked),
         ]
         with m.If(~started):
             m.d.sync += request.payload.address.eq(self.start)

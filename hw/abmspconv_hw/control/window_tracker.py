@@ -6,11 +6,12 @@ from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from abmspconv.spec.architecture import CONTEXTS
 from abmspconv.spec.program import PROGRESS_BITS, WINDOW
 from abmspconv_hw.control.program_reader import has_reached
 from abmspconv_hw.parts.pipeline import delay
 from abmspconv_hw.parts.records import copy_fields, layout
-from abmspconv_hw.payloads import CONTEXTS, WINDOW_STATE
+from abmspconv_hw.payloads import WINDOW_STATE
 
 
 class WindowTracker(wiring.Component):

@@ -54,7 +54,8 @@ class Bridge(wiring.Component):
 
     def _serve(self, m: Module, receiver: FrameReceiver, reply: Any) -> None:
         header: Any = Signal(layout(HEADER))
-        address, left = Signal(axi.BUS_ADDRESS_BITS), Signal.like(header.words)
+        address = Signal(axi.BUS_ADDRESS_BITS)
+        left = Signal.like(header.words)
         previous = Signal.like(header.sequence)
         start, finished, word = self._access(m, header, address, receiver.word)
 
@@ -110,7 +111,9 @@ class Bridge(wiring.Component):
 
     def _access(self, m: Module, header: Any, address: Signal, data: Signal) -> list[Signal]:
         """One transaction for each pulse of `start`, on the bus that the header names."""
-        start, finished, word = Signal(), Signal(), Signal(32)
+        start = Signal()
+        finished = Signal()
+        word = Signal(32)
         for index, bus in enumerate((self.registers, self.memory)):
             m.d.comb += [bus.awaddr.eq(address), bus.araddr.eq(address), bus.wdata.eq(data)]
             m.d.comb += [bus.wstrb.eq(-1), bus.bready.eq(1), bus.rready.eq(1)]

@@ -48,7 +48,9 @@ class FrameReceiver(wiring.Component):
         m.submodules.words = words = block_ram(32, FRAME_WORDS)
         write, read = words.write_port(), words.read_port()
         count = Signal(range(4 * FRAME_WORDS + 1))
-        gathered, escaped, spoilt = Signal(24), Signal(), Signal()
+        gathered = Signal(24)
+        escaped = Signal()
+        spoilt = Signal()
         m.d.comb += [
             crc.data.eq(self.received.payload ^ Mux(escaped, ESCAPED_BIT, 0)),
             write.addr.eq(count[2:]),
@@ -90,8 +92,11 @@ class FrameSender(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.crc = crc = _crc()
-        word, column = Signal(32), Signal(2)
-        last, checking, escaped = Signal(), Signal(), Signal()
+        word = Signal(32)
+        column = Signal(2)
+        last = Signal()
+        checking = Signal()
+        escaped = Signal()
         m.d.comb += crc.data.eq(word[:8])
         with m.FSM():
             with m.State("open"):

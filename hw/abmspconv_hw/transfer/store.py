@@ -6,12 +6,12 @@ from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import CONTEXTS, Architecture
 from abmspconv.spec.program import ADDRESS_BITS, WORD_BITS
 from abmspconv_hw.bus.ports import write_port
 from abmspconv_hw.parts.pipeline import delay, pick
 from abmspconv_hw.parts.queue import Queue
-from abmspconv_hw.payloads import CONTEXTS, WINDOW_STATE, output_beat
+from abmspconv_hw.payloads import WINDOW_STATE, output_beat
 from abmspconv_hw.transfer.beat_assembler import MOVE_NOTE, WRITE_TAG, BeatAssembler
 from abmspconv_hw.transfer.pattern_table import PATTERN, PatternTable
 

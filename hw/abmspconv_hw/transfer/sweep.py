@@ -43,7 +43,8 @@ class Sweep(wiring.Component):
         loops: Any = Signal(offered.shape(), reset_less=True)
         channels_left = Signal.like(loops.channels, reset_less=True)
         next_row = Signal.like(loops.address, reset_less=True)
-        last_channel, last_row = Signal(), Signal()
+        last_channel = Signal()
+        last_row = Signal()
         m.d.comb += [
             self.loops.ready.eq(~self.walks.valid),
             request.bank.eq(loops.bank),

@@ -87,7 +87,11 @@ def group_runs(
 
 
 def run_cycles(runs: np.ndarray, counts: np.ndarray, ng: int, fifo_depth: int) -> np.ndarray:
-    """Cycles that each filter takes over a vector. It has `runs` of the `counts`, end to end."""
+    """Cycles that each filter takes over a vector. It has `runs` of the `counts`, end to end.
+
+    The first row is for a vector alone. The second is for one of many, whose last runs the
+    multiplier finishes while the next vector accumulates.
+    """
     longest_first = np.argsort(-runs, kind="stable")
     firsts = starts(runs)[longest_first]
     still_running = len(runs) - np.cumsum(np.bincount(runs))[:-1]
@@ -99,8 +103,8 @@ def run_cycles(runs: np.ndarray, counts: np.ndarray, ng: int, fifo_depth: int) -
         lag = behind[:live] + ng - count
         cycles[:live] += count + np.maximum(lag - slack, 0)
         behind[:live] = np.clip(lag, 0, slack)
-    result = np.empty_like(cycles)
-    result[longest_first] = cycles + behind
+    result = np.empty((2, len(runs)), np.int64)
+    result[:, longest_first] = cycles + behind, np.maximum(cycles, ng * runs[longest_first])
     return result
 
 

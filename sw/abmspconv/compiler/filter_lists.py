@@ -19,7 +19,8 @@ class FilterLists:
 
     run_counts: np.ndarray
     position_counts: np.ndarray
-    cycles: np.ndarray  # for one vector
+    cycles: np.ndarray  # for a vector alone
+    paces: np.ndarray  # cycles for each of many vectors
     loads: np.ndarray  # the total of the magnitudes
     runs: np.ndarray  # uint16
     positions: np.ndarray  # uint16
@@ -97,7 +98,7 @@ def _encode(plan: Plan, arch: Architecture, filters: slice) -> tuple[np.ndarray,
     return (
         run_counts,
         np.maximum(position_counts, 1),
-        run_cycles(run_counts, runs.counts, turns, arch.fifo_depth),
+        *run_cycles(run_counts, runs.counts, turns, arch.fifo_depth),
         np.bincount(runs.filters, runs.values * runs.counts),
         RUN.pack_array(val=runs.values, num=runs.counts)[:, 0],
         np.concatenate((positions, blank))[runs.order],

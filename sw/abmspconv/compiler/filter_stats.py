@@ -67,6 +67,6 @@ class FilterStats:
             max_runs=HEADER.limit("runs"),
             singly=self.singly,
         )
-        cycles = run_cycles(np.bincount(runs.filters), runs.counts, turns, fifo_depth).sum()
+        cycles = run_cycles(np.bincount(runs.filters), runs.counts, turns, fifo_depth)[0].sum()
         scale = max(self.positions / chunks, 1) / len(weights)
         return Work(len(runs.counts) * scale, len(terms) * scale, float(cycles * scale))

@@ -168,6 +168,7 @@ class LayerSchedule:
         self.builder.window(
             pattern,
             self.tasks[block.start, chunk],
+            top=first == chunk == 0,
             results=len(block) * vectors // geometry.shrink,
             word=word,
             word_step=word_step,

@@ -5,6 +5,7 @@ from abmspconv.compiler.memory_map import MapLayout, place_maps
 from abmspconv.compiler.program_builder import ProgramBuilder
 from abmspconv.compiler.stages import PlannedStage, StepPlanner
 from abmspconv.compiler.task_packer import pack_tasks
+from abmspconv.compiler.timing.prediction import predict_cycles
 from abmspconv.errors import ModelError
 from abmspconv.executable import Executable, Placement, Segment, Stage
 from abmspconv.network import Network, Value
@@ -42,7 +43,7 @@ def _schedule(
     """Append the stages' weights to `image`. `log` is in beats from the start of the maps."""
     builder = ProgramBuilder(arch.df)
     complete_after: dict[str, int] = {}
-    summaries = []
+    extents = []
     for number, stage in enumerate(stages):
         plan, target = stage.plan, stage.writer.target.name
         layer = plan.geometry.layer
@@ -55,21 +56,23 @@ def _schedule(
             LayerSchedule(plan, stage.writer, arch, maps, tasks, builder, after).write()
         complete_after[target] = builder.windows
         builder.mark(log + number * LOG_BEATS)
-        summaries.append(
-            Stage(
-                layer=stage.index,
-                pooled=plan.geometry.pooled,
-                positions=int(stage.lists.nonzeros.sum()),
-                second_terms=stage.lists.second_terms,
-                runs=stage.lists.multiplies,
-                weights_address=len(image),
-                weights_bytes=len(weights),
-                predicted_cycles=plan.predicted_cycles,
-            )
-        )
+        extents.append((len(image), len(weights)))
         image += weights
     builder.end()
-    return builder, summaries
+    predictions = predict_cycles(builder.outline, arch)
+    return builder, [
+        Stage(
+            layer=stage.index,
+            pooled=stage.plan.geometry.pooled,
+            positions=int(stage.lists.nonzeros.sum()),
+            second_terms=stage.lists.second_terms,
+            runs=stage.lists.multiplies,
+            weights_address=address,
+            weights_bytes=size,
+            predicted_cycles=cycles,
+        )
+        for stage, (address, size), cycles in zip(stages, extents, predictions, strict=True)
+    ]
 
 
 def compile_network(network: Network, architecture: Architecture, batch: int) -> Executable:

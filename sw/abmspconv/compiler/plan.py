@@ -19,7 +19,7 @@ class Plan:
     window_vectors: int
     section_groups: int
     chunks: int
-    predicted_cycles: int
+    estimated_cycles: int
 
     @property
     def bands(self) -> int:

@@ -1,11 +1,11 @@
-"""Chooses how to tile a layer, by the cycle model."""
+"""Chooses how to tile a layer, by its estimated cycles."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from abmspconv.compiler.cycle_model import CycleModel
+from abmspconv.compiler.estimate import Estimate
 from abmspconv.compiler.filter_stats import FilterStats
 from abmspconv.compiler.geometry import Columns, Geometry, share_columns
 from abmspconv.compiler.plan import Plan
@@ -26,7 +26,7 @@ def _plans(
     layer, shrink, words = geometry.layer, geometry.shrink, geometry.group_words
     if stats.load > MAX_LOAD:
         max_words = min(max_words, max(1, int(0.9 * words * MAX_LOAD / stats.load)))
-    model = CycleModel(geometry, stats, arch)
+    model = Estimate(geometry, stats, arch)
     height = layer.size[0] // shrink
     band_rows = shrink * np.unique(ceil_div(height, np.arange(1, height + 1)))[:, None, None]
     strips = ceil_div(geometry.lanes(ceil_div(layer.size[0], band_rows)), arch.svec)
@@ -85,4 +85,4 @@ def plan_layer(
         for columns in dict.fromkeys(_column_choices(layer, pooled))
         for plan in _plans(Geometry(layer, batch, columns, pooled), stats, arch, max_words)
     ]
-    return min(plans, key=lambda plan: (plan.predicted_cycles, plan.chunks), default=None)
+    return min(plans, key=lambda plan: (plan.estimated_cycles, plan.chunks), default=None)

@@ -1,11 +1,13 @@
 """Collects the two programs of a step, and works out what each must wait for."""
 
 from bisect import bisect_left
+from typing import Any
 
 import numpy as np
 
 from abmspconv.compiler.patterns import Pattern
 from abmspconv.compiler.task_packer import TaskList
+from abmspconv.compiler.timing.outline import Fetch, Window
 from abmspconv.spec.program import (
     FETCH,
     PREFETCH_WORDS,
@@ -55,6 +57,10 @@ class ProgramBuilder:
         self._fetch_count = 0
         self._first_words: list[int] = []  # of each window
         self._waited = 0
+        self.outline: list[list[Window]] = []
+        """Each marked stage, for the cycle model."""
+        self._windows: list[Window] = []
+        self._fetches: list[Fetch] = []
 
     @property
     def windows(self) -> int:
@@ -74,6 +80,8 @@ class ProgramBuilder:
         # Never waiting for less than before keeps the wrapping count unambiguous.
         self._waited = max(self._waited, after)
         self._fetch_count += 1
+        words = fields["channels"] * fields["rows"]
+        self._fetches.append(Fetch(pattern, words, self.windows - self._waited))
         self.fetches.add(
             pattern.words,
             opcode=Opcode.FETCH,
@@ -86,9 +94,19 @@ class ProgramBuilder:
         )
 
     def window(
-        self, pattern: Pattern, tasks: TaskList, *, word: int, word_step: int, **fields: int
+        self,
+        pattern: Pattern,
+        tasks: TaskList,
+        *,
+        top: bool,
+        word: int,
+        word_step: int,
+        **fields: Any,
     ) -> None:
-        """A window that needs every fetch so far."""
+        """A window that needs every fetch so far. The `top` one is the first of its strip."""
+        shape = (fields[name] for name in Window._fields[3:-1])
+        self._windows.append(Window(self._fetches, pattern, tasks.outline, *shape, top))
+        self._fetches = []
         self._first_words.append(word)
         self.tasks.add(
             pattern.words,
@@ -106,6 +124,8 @@ class ProgramBuilder:
 
     def mark(self, address: int) -> None:
         self.tasks.add(opcode=Opcode.MARK, address=address)
+        self.outline.append(self._windows)
+        self._windows = []
 
     def end(self) -> None:
         self.fetches.add(opcode=Opcode.END)

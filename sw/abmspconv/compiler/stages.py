@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from abmspconv.compiler.filter_lists import FilterLists, encode_layer
 from abmspconv.compiler.filter_stats import FilterStats
@@ -61,27 +62,26 @@ class StepPlanner:
             raise ModelError(f"{self._layers[index].filters} filters are more than a window holds")
         if self._fusable[index] and arch.svec % 2 == 0:
             fused, apart = attempt(index, True, max_words), attempt(index + 1, False, arch.df)
-            unfused = plan.predicted_cycles + apart.predicted_cycles if apart else None
-            if fused and (unfused is None or fused.predicted_cycles <= unfused):
+            unfused = plan.estimated_cycles + apart.estimated_cycles if apart else None
+            if fused and (unfused is None or fused.estimated_cycles <= unfused):
                 return fused
         return plan
 
     def plans(self, arch: Architecture) -> Iterator[Plan]:
         """A plan for each stage, without the cost of encoding every filter."""
-        index = 0
-        while index < len(self._layers):
-            with self._layers[index].blamed():
-                plan = self._plan(index, arch, arch.df)
-            yield plan
-            index += 1 + plan.geometry.pooled
+        return (plan for _, plan, _ in self._walk(arch, encode=False))
 
     def stages(self, arch: Architecture) -> Iterator[PlannedStage]:
         """The same, encoded. A layer whose lists overflow is planned again in smaller chunks."""
-        index = 0
+        for index, plan, lists in self._walk(arch, encode=True):
+            yield PlannedStage(index, plan, lists, self._layers[index + plan.geometry.pooled])
+
+    def _walk(self, arch: Architecture, *, encode: bool) -> Iterator[tuple[int, Plan, Any]]:
+        index, lists = 0, None
         while index < len(self._layers):
             with self._layers[index].blamed():
                 plan = self._plan(index, arch, arch.df)
-                while not (lists := encode_layer(plan, arch)).fit(arch):
+                while encode and not (lists := encode_layer(plan, arch)).fit(arch):
                     plan = self._plan(index, arch, plan.chunk_words * 2 // 3)
-            yield PlannedStage(index, plan, lists, self._layers[index + plan.geometry.pooled])
+            yield index, plan, lists
             index += 1 + plan.geometry.pooled

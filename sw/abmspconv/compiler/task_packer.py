@@ -8,6 +8,7 @@ from abmspconv.compiler.encoder import alternate, starts
 from abmspconv.compiler.filter_lists import FilterLists
 from abmspconv.compiler.memory_map import stored_value
 from abmspconv.compiler.plan import Plan
+from abmspconv.compiler.timing.outline import Tasks
 from abmspconv.errors import ModelError
 from abmspconv.network import Layer
 from abmspconv.spec.architecture import Architecture
@@ -26,6 +27,7 @@ class TaskList:
     address: int  # in beats
     count: int
     words: bytes
+    outline: Tasks
 
 
 def _biases(layer: Layer, lists: FilterLists) -> np.ndarray:
@@ -67,9 +69,9 @@ def pack_tasks(
     }
     members = np.concatenate(list(dealt.values()))
     present = members >= 0
-    run_counts, position_counts = (
+    run_counts, position_counts, cycles = (
         np.where(present, counts[members], 0)
-        for counts in (lists.run_counts, lists.position_counts)
+        for counts in (lists.run_counts, lists.position_counts, lists.paces)
     )
     run_rows = -(-(HEADER_ENTRIES + run_counts.max(axis=1)) // width)
     position_rows = -(-position_counts.max(axis=1) // width)
@@ -110,9 +112,13 @@ def pack_tasks(
 
     words = TASK.pack_array(run_rows=run_rows, position_rows=position_rows)
     counts = np.array([len(tasks) for tasks in dealt.values()])
+    outline = (run_rows, position_rows, run_counts.max(axis=1), cycles, position_counts)
     task_lists = {
         key: TaskList(
-            address + int(first_rows[at]) * arch.row_beats, count, words[at : at + count].tobytes()
+            address + int(first_rows[at]) * arch.row_beats,
+            count,
+            words[at : at + count].tobytes(),
+            Tasks(*(column[at : at + count] for column in outline)),
         )
         for key, at, count in zip(dealt, starts(counts).tolist(), counts.tolist(), strict=True)
     }

@@ -1,4 +1,4 @@
-"""What the compiler's planner predicts for a layer, were it pruned and clustered."""
+"""What the compiler's planner estimates for a layer, were it pruned and clustered."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from abmspconv.compress.clustering import TOP, allowance, distinct_magnitudes, w
 from abmspconv.compress.pruning import largest
 from abmspconv.errors import ModelError
 from abmspconv.network import Layer
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import Architecture, ceil_div
 
 _HEADROOM = 1.25
 """Runs differ in length, so the multipliers only keep up if the mean is somewhat over Ng."""
@@ -28,7 +28,7 @@ class Cost:
 
     def _sample(self, kept: float) -> np.ndarray:
         """The magnitudes of some of the filters, pruned to a share of their non-zeros."""
-        filters = np.arange(self.layer.filters)[:: -(-self.layer.filters // _SAMPLE_FILTERS)]
+        filters = np.arange(self.layer.filters)[:: ceil_div(self.layer.filters, _SAMPLE_FILTERS)]
         magnitudes = np.abs(self.layer.centred_weights(filters)).reshape(len(filters), -1)
         count = round(kept * np.count_nonzero(magnitudes))
         return magnitudes * largest(magnitudes, magnitudes > 0, count)
@@ -49,7 +49,7 @@ class Cost:
         return strength * _HEADROOM * self.arch.ng * self._plan(self._sample(kept)).chunks
 
     def cycles(self, kept: float, strength: float) -> int:
-        """Predicted cycles for a batch, with a share `kept` of the non-zeros."""
+        """Estimated cycles for a batch, with a share `kept` of the non-zeros."""
         magnitudes = self._sample(kept)
         if strength:
             live = magnitudes > 0
@@ -59,4 +59,4 @@ class Cost:
             for row in np.flatnonzero(crowded):
                 nearest = np.abs(np.arange(TOP + 1)[:, None] - codebooks[row]).argmin(axis=1)
                 magnitudes[row] = live[row] * codebooks[row, nearest[magnitudes[row]]]
-        return self._plan(magnitudes).predicted_cycles
+        return self._plan(magnitudes).estimated_cycles

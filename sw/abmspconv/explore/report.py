@@ -20,7 +20,6 @@ def design_row(design: Design) -> Report:
 def exploration_report(
     exploration: Exploration, chosen: Design, networks: Mapping[str, Network], batch: int
 ) -> Report:
-    """`chosen` is compiled for each network, so its cycles are those that `compile` reports."""
     arch, limits = chosen.architecture, exploration.budget.limits
     models = []
     for name, network in networks.items():
@@ -36,10 +35,9 @@ def exploration_report(
             }
         )
     return design_row(chosen) | {
-        "cycles": sum(model["cycles"] for model in models),
         "batch": batch,
         "budget": limits,
-        "designs_tried": len(exploration.designs),
+        "designs_tried": exploration.tried,
         "front": [design_row(design) for design in exploration.front()],
         "models": models,
     }

@@ -1,22 +1,27 @@
-"""Hill climbing on the compiler's own cycle model."""
+"""Hill climbing on the planner's estimate. The cycle model then ranks the finalists."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
+from abmspconv.compiler import compile_network
 from abmspconv.compiler.stages import StepPlanner
 from abmspconv.errors import ArchitectureError, ModelError
 from abmspconv.explore import space
 from abmspconv.explore.area import Area, predict_area
 from abmspconv.explore.budget import Budget
 from abmspconv.network import Network
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import PRESETS, Architecture
 
 _CLIMBS = 3
 _TRIALS = 400
 """Cores that the search may try in the whole budget."""
 _SHARES = (0.8, 0.6, 0.45, 0.3)
 _TRIALS_FOR_SHARE = 40
+_FINALISTS = 6
+"""Shapes that are compiled, beside the front and the presets."""
+_COMPILING = 0.3
+"""Their share of the time."""
 _FRONT_GAIN = 0.97
 """A larger core is only listed if it gains more than the cycle model's usual error."""
 
@@ -36,10 +41,28 @@ class Design:
         return geometric_mean(self.cycles), self.share
 
 
+def _front(designs: list[Design]) -> list[Design]:
+    best, front = min(designs, key=lambda design: design.rank), []
+    for design in sorted(designs, key=lambda design: (design.share, design.rank)):
+        if not front or design.rank[0] < _FRONT_GAIN * front[-1].rank[0]:
+            front.append(design)
+    return [best, *(design for design in front[::-1] if design.share < best.share)]
+
+
+def best_shapes(designs: Iterable[Design], count: int) -> list[Design]:
+    """The first design of each of the first few shapes. Other depths alone would tell little."""
+    shapes: dict[tuple[int, int, int], Design] = {}
+    for design in designs:
+        core = design.architecture
+        shapes.setdefault((core.engines, core.svec, core.ng), design)
+    return list(shapes.values())[:count]
+
+
 @dataclass(frozen=True)
 class Exploration:
     budget: Budget
-    designs: list[Design]  # all that were tried, fastest first
+    designs: list[Design]  # the finalists, fastest first
+    tried: int
 
     @property
     def best(self) -> Design:
@@ -47,11 +70,7 @@ class Exploration:
 
     def front(self) -> list[Design]:
         """The designs that no smaller one matches, fastest first."""
-        front: list[Design] = []
-        for design in sorted(self.designs, key=lambda design: (design.share, design.rank)):
-            if not front or design.rank[0] < _FRONT_GAIN * front[-1].rank[0]:
-                front.append(design)
-        return [self.best, *(design for design in front[::-1] if design.share < self.best.share)]
+        return _front(self.designs)
 
 
 class _Search:
@@ -65,7 +84,7 @@ class _Search:
     def _design(self, core: Architecture) -> Design:
         if core not in self.designs:
             cycles = tuple(
-                sum(plan.predicted_cycles for step in steps for plan in step.plans(core))
+                sum(plan.estimated_cycles for step in steps for plan in step.plans(core))
                 for steps in self._planners
             )
             area = predict_area(core)
@@ -103,6 +122,11 @@ def _refuse_if_short(budget: Budget) -> None:
         )
 
 
+def _predicted(design: Design, networks: Sequence[Network], batch: int) -> Design:
+    executables = (compile_network(network, design.architecture, batch) for network in networks)
+    return replace(design, cycles=tuple(executable.predicted_cycles for executable in executables))
+
+
 def explore(
     networks: Sequence[Network],
     budget: Budget,
@@ -113,7 +137,7 @@ def explore(
     if not all(network.core_steps() for network in networks):
         raise ModelError("a model has no layer that the core can run: `abmspconv check` says why")
     _refuse_if_short(budget)
-    most = _TRIALS + len(_SHARES) * _TRIALS_FOR_SHARE
+    most = (_TRIALS + len(_SHARES) * _TRIALS_FOR_SHARE) / (1 - _COMPILING)
     search = _Search(networks, budget, batch, lambda tried: progress(min(tried / most, 1)))
     for done, start in enumerate(search.ranked(space.starts(budget))[:_CLIMBS]):
         left = _TRIALS - len(search.designs)
@@ -125,4 +149,15 @@ def explore(
         shapes.append(space.smallest(budget).parameters)
         for start in search.ranked(filter(None, (space.widest(s, smaller) for s in shapes)))[:1]:
             search.climb(start, smaller, _TRIALS_FOR_SHARE - len(shapes))
-    return Exploration(budget, sorted(search.designs.values(), key=lambda design: design.rank))
+
+    tried = sorted(search.designs.values(), key=lambda design: design.rank)
+    shapes = [preset.parameters for preset in PRESETS.values()]
+    presets = [design for design in tried if design.architecture.parameters in shapes]
+    chosen = {
+        d.architecture: d for d in (*best_shapes(tried, _FINALISTS), *_front(tried), *presets)
+    }
+    finalists = []
+    for design in chosen.values():
+        finalists.append(_predicted(design, networks, batch))
+        progress(1 - _COMPILING * (1 - len(finalists) / len(chosen)))
+    return Exploration(budget, sorted(finalists, key=lambda design: design.rank), len(tried))

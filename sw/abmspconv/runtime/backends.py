@@ -77,7 +77,7 @@ class DeviceBackend:
             self._device = device = self._device or self._open()
             self._driver = Driver(device, executable)
         stages = executable.segments[index].stages
-        whole = sum(stage.predicted_cycles for s in executable.segments for stage in s.stages)
+        whole = executable.predicted_cycles
         result = self._driver.run(
             index, step, maps, lambda done: advance(stages[done].predicted_cycles / whole)
         )

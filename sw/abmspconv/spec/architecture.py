@@ -19,6 +19,17 @@ OUTSTANDING_BURSTS = 16
 """In each direction."""
 FETCH_BEATS = 4 * READ_BURST_BEATS
 """How far ahead the fetch unit asks for features."""
+CONTEXTS = 2
+"""Windows that can be open at once."""
+TASK_DEPTH = 4
+RUN_DEPTH = 16
+"""Tasks, and runs, that an engine queues."""
+RESULT_SLOTS = 4
+"""Results that an engine may have in progress or waiting for sum/round."""
+MERGE_SPACING = 5
+"""Cycles before a partial sum that was read can be read again with its update."""
+OUTPUT_DEPTH = 32
+"""Beats that sum/round queues for the store unit."""
 BANK_LANES = 18
 """FT-Buffer lanes that share a copy of the address. 144 bits fill block RAMs of any width."""
 

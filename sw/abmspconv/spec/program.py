@@ -16,7 +16,13 @@ PROGRESS_BITS = 16
 MAX_MEMORY_BYTES = 1 << 31
 PREFETCH_WORDS = 128
 """How far the core may read past the end of a program."""
+PROGRAM_REQUESTS = 4
+"""How many of its bursts a program's reader has room for."""
 MAX_STRIDE = 4
+
+
+def program_burst_beats(bus_bytes: int) -> int:
+    return min(32, PREFETCH_WORDS * WORD_BITS // (8 * bus_bytes)) // PROGRAM_REQUESTS
 
 
 class Opcode(enum.IntEnum):

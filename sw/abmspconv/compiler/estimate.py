@@ -1,7 +1,8 @@
-"""Predicts a layer's cycles, for many ways of tiling it at once.
+"""Ranks many ways of tiling a layer at once, by a rough count of cycles from sampled filters.
 
 A window takes as long as the slowest of the things that overlap in it: accumulating, draining,
 the bus and fetching. To that come the waits that two open windows are not enough to hide.
+Searches steer by this. Every figure that is reported comes from the cycle model, in `timing`.
 """
 
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ def _slowest(*bounds: Any) -> np.ndarray:
     return np.linalg.norm(np.broadcast_arrays(*bounds), _SHARPNESS, axis=0)
 
 
-class CycleModel:
+class Estimate:
     def __init__(self, geometry: Geometry, stats: FilterStats, arch: Architecture) -> None:
         self._geometry, self._stats, self._arch = geometry, stats, arch
         self._transfers = Transfers(geometry, arch)

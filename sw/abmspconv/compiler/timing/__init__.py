@@ -1,0 +1,1 @@
+"""The cycle model: walks the compiled programs burst by burst, and keeps only the time."""
