@@ -18,10 +18,12 @@ _TRIALS = 400
 """Cores that the search may try in the whole budget."""
 _SHARES = (0.8, 0.6, 0.45, 0.3)
 _TRIALS_FOR_SHARE = 40
-_FINALISTS = 6
+_FINALISTS = 4
 """Shapes that are compiled, beside the front and the presets."""
-_COMPILING = 0.3
-"""Their share of the time."""
+_DOUBT = 1.3
+"""A preset estimated to be this much slower than the best is not compiled."""
+_COMPILING = 0.4
+"""The finalists' share of the time."""
 _FRONT_GAIN = 0.97
 """A larger core is only listed if it gains more than the cycle model's usual error."""
 
@@ -152,7 +154,8 @@ def explore(
 
     tried = sorted(search.designs.values(), key=lambda design: design.rank)
     shapes = [preset.parameters for preset in PRESETS.values()]
-    presets = [design for design in tried if design.architecture.parameters in shapes]
+    near = (design for design in tried if design.rank[0] < _DOUBT * tried[0].rank[0])
+    presets = [design for design in near if design.architecture.parameters in shapes]
     chosen = {
         d.architecture: d for d in (*best_shapes(tried, _FINALISTS), *_front(tried), *presets)
     }

@@ -86,14 +86,15 @@ class ProgramReader:
 
     def take(self, time: float, words: int) -> Steps[float]:
         """When a reader that starts at `time` has had this many more words."""
-        while words:
+        while True:
             while len(self._arrivals) < PROGRAM_REQUESTS:
                 _, end = yield from self._bus.read(time + 3, self._priority, self._beats)
                 self._arrivals.append(end - self._beats + 3)
+            if not words:
+                return time
             used = min(words, self._left)
             time = max(time, self._arrivals[0]) + used
             words, self._left = words - used, self._left - used
             if not self._left:
                 self._arrivals.popleft()
                 self._left = self._words
-        return time

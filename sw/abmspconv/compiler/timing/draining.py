@@ -1,6 +1,5 @@
 """When results leave the engines, and when their windows retire."""
 
-from itertools import count
 from typing import NamedTuple
 
 from abmspconv.compiler.timing.backlog import Backlog
@@ -21,7 +20,7 @@ _STORE_CYCLES = 14
 """Through the store unit and the write master."""
 _ADDRESS_CYCLES = 5
 """Of those, from a burst's last beat to its address."""
-_MERGE_CYCLES = 12
+_MERGE_CYCLES = 3
 _RETIRE_CYCLES = 7
 
 
@@ -32,6 +31,7 @@ class Results(NamedTuple):
     window: int
     vector: int
     count: int
+    unit: int
     released: Log[float]
 
 
@@ -41,13 +41,15 @@ class Drain:
         self.results: Log[Results] = Log()
         self.retired: Log[float] = Log()
         self._collected = self._moved = self._retired = 0.0
+        self._waiting: list[Results] = []
+        self._seen = self._unit = 0
         self._queued, self._buffered = Backlog(), Backlog()
 
     def drain(self) -> Steps[None]:
         owed = [window.tasks.totals[1] * window.vectors for window in self._windows]
         ends = [0.0] * len(owed)
-        for index in count():
-            results = yield from self.results.get(index)
+        while True:
+            results = yield from self._next()
             window = self._windows[results.window]
             closes = not window.pool or results.vector % 2 == 1
             merges = not window.first or (window.pool and closes)
@@ -64,6 +66,20 @@ class Drain:
             while (oldest := len(self.retired.items)) < len(owed) and not owed[oldest]:
                 self._retired = max(self._retired + 1, ends[oldest] + _RETIRE_CYCLES)
                 self.retired.post(self._retired)
+
+    def _next(self) -> Steps[Results]:
+        """The oldest results of the next unit in turn that has some."""
+        waiting, posted = self._waiting, self.results.items
+        if not waiting:
+            yield from self.results.get(self._seen)
+        waiting += posted[self._seen :]
+        self._seen = len(posted)
+        now, last = max(self._collected, waiting[0].time), self._unit
+        ready = (results for results in waiting if results.time <= now)
+        chosen = min(ready, key=lambda results: (results.unit <= last, results.unit))
+        waiting.remove(chosen)
+        self._unit = chosen.unit
+        return chosen
 
     def _store(self, window: Window, vectors: int, beats: int) -> Steps[float]:
         """Returns when memory acknowledges the last of them."""

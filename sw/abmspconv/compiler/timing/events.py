@@ -46,6 +46,8 @@ def run(processes: list[Steps[None]]) -> None:
     while processes or turns:
         process = processes.pop() if processes else heapq.heappop(turns)[3]
         wish = next(process, None)
+        while type(wish) is tuple and not processes and (not turns or wish < turns[0]):
+            wish = next(process, None)
         if type(wish) is tuple:
             heapq.heappush(turns, (*wish, next(arrival), process))
         elif wish is not None:

@@ -14,6 +14,8 @@ _START_CYCLES = 6
 """From the retirement that a fetch waits for to its first request."""
 _READY_CYCLES = 7
 """From a fetch's last move until an engine may issue."""
+_MOVES_AHEAD = 1
+"""How far the pattern table runs ahead of a move that waits for its beat."""
 _PIECE_BEATS, _PIECE_BURSTS = 24, 4
 """Small bursts are taken several at a time, up to these limits."""
 
@@ -24,19 +26,19 @@ class Fetcher:
         self._program = ProgramReader(bus, arch, 1)
         self._decoded: Log[float] = Log()
         self._asking: Log[float] = Log()
-        self._assembled: Log[float] = Log()
+        self._walked: Log[float] = Log()
         self._time = self._moved = 0.0
-        self._unused = Backlog()
+        self._unused, self._unmoved = Backlog(), Backlog()
         self.ready: Log[float] = Log()
         self.words = 0.0
         """Written so far. Each takes a cycle from every second engine."""
 
     def decode(self, windows: list[Window]) -> Steps[None]:
-        """A descriptor is read once the last fetch has begun, and the one before has ended."""
+        """A descriptor is read once the last fetch has begun, and the one before has been walked."""
         time = 0.0
         for index, fetch in enumerate(fetch for window in windows for fetch in window.fetches):
             begun = yield from time_of(self._asking, index)
-            ended = yield from time_of(self._assembled, index - 1)
+            ended = yield from time_of(self._walked, index - 1)
             words = FETCH.units(WORD_BITS) + fetch.pattern.moves + fetch.pattern.bursts
             time = yield from self._program.take(max(time, begun + 2, ended), words)
             self._decoded.post(time + _DECODE_CYCLES)
@@ -49,7 +51,7 @@ class Fetcher:
                 self._time = max(self._time + 2, decoded + 4, allowed + _START_CYCLES)
                 self._asking.post(self._time - 4)
                 yield from self._carry(fetch)
-                self._assembled.post(self._moved)
+                self._walked.post(max(self._unmoved.down_to(_MOVES_AHEAD), decoded + 2))
                 self._moved += 2
             self.ready.post(self._moved + _READY_CYCLES)
 
@@ -68,4 +70,5 @@ class Fetcher:
             arrives = end + 3 - bursts * beats
             self._moved = max(max(self._moved, arrives) + bursts * moves, end + 2 + moves / beats)
             self._unused.add(bursts * beats, self._moved, bursts * moves)
+            self._unmoved.add(bursts * moves, self._moved, bursts * moves)
             self.words += bursts / pattern.bursts

@@ -4,10 +4,11 @@ import numpy as np
 
 from abmspconv.compiler.timing.outline import Window
 from abmspconv.compiler.timing.scheduling import walk
-from abmspconv.spec.architecture import READ_BURST_BEATS, Architecture
+from abmspconv.spec.architecture import READ_BURST_BEATS, Architecture, ceil_div
 
-_EVENTS = 4000
-"""About how many steps of a stage are walked."""
+_STEPS = 100_000
+"""Shared among the stages by their length. A step takes a few microseconds to walk."""
+_LEAST_STEPS = 1000
 _LEAST_WINDOWS = 4
 _TAIL_WINDOWS = 2
 
@@ -28,26 +29,38 @@ def _measure(window: Window, arch: Architecture) -> tuple[float, float]:
     return slowest, tasks * (window.vectors + 3) + traffic / READ_BURST_BEATS + bursts / 4
 
 
-def _gap(windows: list[Window], steps: np.ndarray) -> slice:
-    """The windows to leave out. Whole strips where it can, since a strip's first is unusual."""
-    start = max(_LEAST_WINDOWS, int(np.searchsorted(np.cumsum(steps), _EVENTS)))
-    stop = len(windows) - _TAIL_WINDOWS
-    strips = [at for at, window in enumerate(windows[: 2 * start]) if window.starts_strip]
-    if len(strips) > 1 and strips[-1] >= _LEAST_WINDOWS:
-        start = strips[-1] + 1
-    return slice(start, stop) if stop - start > start // 2 else slice(0, 0)
+def _sample(windows: list[Window], steps: np.ndarray, budget: float) -> tuple[slice, slice]:
+    """Some windows that set the pace, and those after them that are left out."""
+    # The first window is not typical, nor are any that were fetched during an earlier stage.
+    early = (at for at, w in enumerate(windows) if all(f.overlap <= at for f in w.fetches))
+    first = max(1, next(early, len(windows)))
+    count = max(_LEAST_WINDOWS, int(np.searchsorted(np.cumsum(steps[first:]), budget)))
+    # Windows often retire in pairs, and a strip's first waits longest, so both are taken whole.
+    count += count % 2
+    later = windows[first - 1 : first + 2 * count]
+    tops = [at for at, window in enumerate(later) if window.starts_strip]
+    if len(tops) > 1:
+        strip = tops[1] - tops[0]
+        count = ceil_div(count, strip) * strip
+    # The last windows are kept too, so that the sample has their fetches to share the bus with.
+    ahead = max((fetch.overlap for fetch in windows[-1].fetches), default=0)
+    start, stop = first + count, len(windows) - max(_TAIL_WINDOWS, min(ahead, count))
+    return slice(first, start), slice(start, stop) if start < stop else slice(0, 0)
 
 
 def predict_cycles(stages: list[list[Window]], arch: Architecture) -> list[int]:
     measures = [np.array([_measure(window, arch) for window in stage]).T for stage in stages]
-    gaps = [_gap(stage, steps) for stage, (_, steps) in zip(stages, measures, strict=True)]
-    walked = [s[: gap.start] + s[gap.stop :] for s, gap in zip(stages, gaps, strict=True)]
+    whole = sum(slowest.sum() for slowest, _ in measures)
+    samples = [
+        _sample(stage, steps, max(_LEAST_STEPS, _STEPS * slowest.sum() / whole))
+        for stage, (slowest, steps) in zip(stages, measures, strict=True)
+    ]
+    walked = [s[: gap.start] + s[gap.stop :] for s, (_, gap) in zip(stages, samples, strict=True)]
     marks, retired = walk(walked, arch)
-    cycles, first = np.diff(marks, prepend=0), 0
-    for index, (gap, (slowest, _)) in enumerate(zip(gaps, measures, strict=True)):
+    cycles = np.diff(marks, prepend=0)
+    for index, ((sample, gap), (slowest, _)) in enumerate(zip(samples, measures, strict=True)):
         if gap.start:
-            # Not the first window, which waits for what later ones find ready.
-            pace = (retired[first + gap.start - 1] - retired[first]) / slowest[1 : gap.start].sum()
-            cycles[index] += pace * slowest[gap].sum()
-        first += len(walked[index])
+            taken = retired[sample.stop - 1] - retired[sample.start - 1]
+            cycles[index] += taken * slowest[gap].sum() / slowest[sample].sum()
+        del retired[: len(walked[index])]
     return np.rint(cycles).astype(int).tolist()

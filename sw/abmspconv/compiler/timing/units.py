@@ -16,8 +16,10 @@ SWITCH_CYCLES = 1
 """From one filter's last position to the next one's first."""
 _ASK_CYCLES = 4
 _POSITION_CYCLES = 8
-"""From a header, or from a row's arrival, to the first position."""
-_RESULT_CYCLES = 11
+"""From a row's arrival to its first position."""
+_RUN_CYCLES = 2
+"""From the Q-Table to the address generator."""
+_RESULT_CYCLES = 9
 """From a result's last position until sum/round may take it, beside the multiplier's turns."""
 
 
@@ -99,8 +101,8 @@ class Unit:
             self._table = max(self._table, header) + HEADER_CYCLES
             ready = yield from self._fetcher.ready.get(order.index)
             if not (window.first and window.last):
-                ready = max(ready, (yield from time_of(self._drain.retired, order.index)) + 3)
-            start = max(ready, self._table + _POSITION_CYCLES)
+                ready = max(ready, (yield from time_of(self._drain.retired, order.index)) + 2)
+            start = max(ready, self._table + _RUN_CYCLES)
             cycles = self._pace(order, start - self._time)
             if start > self._time:
                 yield start, 0
@@ -127,7 +129,7 @@ class Unit:
         self._results += 1
         slot = yield from time_of(self._released, self._results - RESULT_SLOTS)
         self._table = max(self._table, slot + 1)
-        start = time = max(self._time, self._table + 2)
+        start = time = max(self._time, self._table + _RUN_CYCLES)
         if vector == 0 or vector == window.vectors - 1:
             each = cycles / task.position_rows
             for at, rows in enumerate(ring.bursts(task.position_rows), len(ring.used.items)):
@@ -150,5 +152,6 @@ class Unit:
         turns = 1 if window.short else self._arch.ng
         filters = len(task.cycles) - task.cycles.count(0)
         finished = time + _RESULT_CYCLES + turns
-        self._drain.results.post(Results(finished, order.index, vector, filters, self._released))
+        results = Results(finished, order.index, vector, filters, self._index, self._released)
+        self._drain.results.post(results)
         return start
