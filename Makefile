@@ -5,7 +5,7 @@ BOARD ?= ulx3s-85f
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help demo resnet18 test sim formal soak lint verilog bitstream bench
+.PHONY: help demo resnet18 test sim formal soak faults coverage lint verilog bitstream bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /make \1: /p' Makefile
@@ -27,6 +27,12 @@ formal: $(READY) ## Prove the bus rules, queues, scheduler and buffers with Symb
 
 soak: $(READY) ## Run 10,000 random networks on 20 random cores
 	$(BIN)/python tests/soak.py
+
+faults: $(READY) ## Plant each fault of tests/faults.toml, and see that a test fails
+	$(BIN)/python tests/faults.py
+
+coverage: $(READY) ## Report the Verilog's line and toggle coverage
+	$(BIN)/python tests/rtl_coverage.py
 
 lint: $(READY) ## Check style, types and imports
 	$(BIN)/ruff check && $(BIN)/ruff format --check && $(BIN)/pyright && $(BIN)/lint-imports

@@ -21,7 +21,7 @@ from abmspconv_hw.synthesis import synthesise
 table = partial(publish.table, "explore.md")
 SQUEEZENET = workloads.published("squeezenet_pruned_qdq")
 NAMES = ("small", "ecp5-85", "paper", "large")
-# In the order of LIMITS. No constant of the cycle model was chosen with these in view.
+# In the order of LIMITS. Nothing in either model was chosen with these in view.
 UNSEEN_SHAPES = (
     (1, 2, 4, 64, 2048, 4096, 512, 2, 4, 1024, 4),
     (2, 2, 5, 60, 1024, 2048, 512, 2, 4, 512, 8),
@@ -29,6 +29,14 @@ UNSEEN_SHAPES = (
     (1, 8, 2, 20, 512, 1024, 256, 1, 5, 1024, 16),
     (5, 1, 12, 96, 2048, 8192, 1024, 2, 8, 512, 64),
 )
+
+
+def _core(shape: tuple[int, ...], device: str = "xc7") -> Architecture:
+    return Architecture(**dict(zip(LIMITS, shape, strict=True)), device=device)
+
+
+def _title(arch: Architecture) -> str:
+    return f"{arch.ncu} x {arch.nknl} x {arch.svec}"
 
 
 def _error(model: Path, arch: str | Architecture, batch: int) -> float:
@@ -61,20 +69,22 @@ def unseen() -> None:
     cases += [(SQUEEZENET, 1), (workloads.published("mnv2_035_int8"), 1)]
     rows = []
     for shape in UNSEEN_SHAPES:
-        arch = Architecture(**dict(zip(LIMITS, shape, strict=True)))
+        arch = _core(shape)
         errors = np.array([_error(model, arch, batch) for model, batch in cases])
         mean, worst = np.abs(errors).mean(), max(errors, key=abs)
-        title = f"{arch.ncu} x {arch.nknl} x {arch.svec}"
-        rows.append([title, arch.ng, arch.bus_bytes, f"{mean:.1%}", f"{worst:+.1%}"])
+        rows.append([_title(arch), arch.ng, arch.bus_bytes, f"{mean:.1%}", f"{worst:+.1%}"])
     table("unseen", ["Ncu x Nknl x Svec", "Ng", "Bus bytes", "Mean error", "Worst"], rows)
 
 
 def area() -> None:
     rows = []
-    for name in ("small", "ulx3s", "paper"):
-        predicted, counted = predict_area(PRESETS[name]), synthesise(PRESETS[name])
+    cores = {f"`{name}`": PRESETS[name] for name in ("small", "ulx3s", "paper")}
+    for shape, device in zip(UNSEEN_SHAPES[1:], ("lfe5u-85f", "xc7") * 2, strict=True):
+        cores[f"{_title(_core(shape))}, {device}"] = _core(shape, device)
+    for title, core in cores.items():
+        predicted, counted = predict_area(core), synthesise(core)
         errors = (predicted[resource] / getattr(counted, resource) - 1 for resource in RESOURCES)
-        rows.append([f"`{name}`", *(f"{error:+.1%}" if error else "exact" for error in errors)])
+        rows.append([title, *(f"{error:+.1%}" if error else "exact" for error in errors)])
     for family in fit_area.FULL_PRESETS:
         worst = (f"{fit_area.fit(family, name)[1]:+.1%}" for name in fit_area.FITTED)
         rows.append([f"The worst {family} core, when left out of the fit", *worst, "", ""])

@@ -13,7 +13,7 @@ import workloads
 from measure import operations, simulate
 
 from abmspconv.spec.architecture import PRESETS
-from abmspconv.spec.devices import find_part
+from abmspconv.spec.devices import RESOURCES, find_part
 from abmspconv_hw.synthesis import synthesise
 
 Targets = Iterator[tuple[str, bool]]
@@ -33,10 +33,12 @@ def area() -> Targets:
     for preset in ("small", "ecp5-85", "paper", "large"):
         arch, clock = PRESETS[preset], _clock_mhz(preset)
         used, part = synthesise(arch), find_part(arch.device)
-        names = ("luts", "flip_flops", "multipliers", "brams")
-        counts = [getattr(used, name) for name in names]
+        counts = [getattr(used, name) for name in RESOURCES]
         rows.append([f"`{preset}`", arch.device, arch.accumulators, *counts, f"{clock or '-'}"])
-        yield f"{preset} fits", all(getattr(used, name) <= getattr(part, name) for name in names)
+        yield (
+            f"{preset} fits",
+            all(getattr(used, name) <= getattr(part, name) for name in RESOURCES),
+        )
     resources = ["LUTs", "Flip-flops", "Multipliers", "18-kbit blocks"]
     table("area", ["Preset", "Device", "Accumulators", *resources, "Routed MHz"], rows)
 

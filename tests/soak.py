@@ -57,7 +57,7 @@ class Interrupted(Simulator):
         self.write_register(Register.CONTROL, CONTROL.pack(reset=1))
 
 
-def run_case(arch, seed):
+def run_case(arch, seed, **options):
     """One network, once as it is, then again with other inputs after a run that is cut short."""
     rng = np.random.default_rng([2, seed])
     network, batch = random_network(rng), int(rng.choice([1, 1, 2, 5]))
@@ -76,7 +76,7 @@ def run_case(arch, seed):
         np.testing.assert_equal(result.outputs, run_step(step, maps))
         return result.counters["cycles"]
 
-    with Interrupted(arch, seed=seed, **timing) as device:
+    with Interrupted(arch, seed=seed, **timing, **options) as device:
         driver = Driver(device, executable)
         device.delay = int(rng.integers(1, check(driver)))
         kind = rng.choice(["none", "soft", "bus"])

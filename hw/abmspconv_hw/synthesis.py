@@ -82,21 +82,29 @@ def synthesise_verilog(
 ) -> Resources:
     """The same for `generate(component)`, so that one block can be tuned on its own."""
     part = _check(device, route, seed)
-    inputs = {
-        "design.v": verilog,
-        "pinless.v": pinless.wrap(verilog, DEFAULT_MODULE),
-        "synthesis.ys": SCRIPTS[part.family],
-    }
-    key = fingerprint(yowasp.version("yosys"), *(text.encode() for text in inputs.values()))
-    folder = cache_folder("synthesis") / f"{part.family}-{key}"
-    report = run_yosys(folder, inputs, notify)
-    counts = cells.count(part.family, report["modules"][f"\\{DEFAULT_MODULE}"]["num_cells_by_type"])
+    folder, counts = synthesise_netlist(verilog, device, notify)
     if not route:
         return Resources(**counts)
     require_fit(counts, device)
     seed = DEFAULT_SEED if seed is None else seed
     options = [str(part.nextpnr_option), *ALONE_OPTIONS]
     return Resources(**counts, fmax_mhz=run_nextpnr(folder, options, seed, notify), seed=seed)
+
+
+def synthesise_netlist(verilog: str, device: str, notify: Notify) -> tuple[Path, dict[str, int]]:
+    """Yosys's folder, which for an ECP5 has netlist.json, and the count of each resource."""
+    family = find_part(device).family
+    inputs = {
+        "design.v": verilog,
+        "pinless.v": pinless.wrap(verilog, DEFAULT_MODULE),
+        "synthesis.ys": SCRIPTS[family],
+    }
+    key = fingerprint(yowasp.version("yosys"), *(text.encode() for text in inputs.values()))
+    folder = cache_folder("synthesis") / f"{family}-{key}"
+    report = run_yosys(folder, inputs, notify)
+    return folder, cells.count(
+        family, report["modules"][f"\\{DEFAULT_MODULE}"]["num_cells_by_type"]
+    )
 
 
 def run_yosys(folder: Path, inputs: dict[str, str], notify: Notify) -> dict:
@@ -108,7 +116,7 @@ def run_yosys(folder: Path, inputs: dict[str, str], notify: Notify) -> dict:
         if report is None:
             for name, text in inputs.items():
                 (folder / name).write_text(text)
-            yowasp.run("yosys", ["synthesis.ys"], folder / "yosys.log", notify)
+            yowasp.run("yosys", ["-q", "-l", "yosys.log", "synthesis.ys"], folder, notify)
             report = json.loads((folder / "counts.json").read_text())
     return report
 
@@ -159,6 +167,6 @@ def run_nextpnr(folder: Path, options: list[str], seed: int, notify: Notify) -> 
         )
         if report is None:
             options += ["--json", "netlist.json", "--report", result.name, "--timing-allow-fail"]
-            yowasp.run("nextpnr_ecp5", options, log, notify)
+            yowasp.run("nextpnr_ecp5", ["-q", "-l", log.name, *options], folder, notify)
             report = json.loads(result.read_text())
     return round(min(clock["achieved"] for clock in report["fmax"].values()), 2)

@@ -23,18 +23,17 @@ def version(tool: str) -> str:
         raise ToolError(f"{tool} is not installed: pip install 'abmspconv[synth]'") from None
 
 
-def run(tool: str, arguments: Sequence[str], log: Path, notify: Notify) -> None:
-    """Run in the log's folder. The tools see only paths relative to it."""
+def run(tool: str, arguments: Sequence[str], folder: Path, notify: Notify) -> None:
+    """The tools see only paths relative to `folder`."""
     used = cache_folder("yowasp") / f"{tool}-{version(tool)}"
     if not used.exists():
         notify(f"The first run of {tool} compiles it, which can take a few minutes")
     launch = f"import sys, {PACKAGES[tool]} as tool; sys.exit(tool.run_{tool}(sys.argv[1:]))"
-    logging = [] if tool == "ecppack" else ["-q", "-l", log.name]
-    command = [sys.executable, "-c", launch, *logging, *arguments]
-    result = subprocess.run(command, cwd=log.parent, capture_output=True, text=True)
+    command = [sys.executable, "-c", launch, *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if result.returncode:
         lines = result.stderr.splitlines()
         reason = "\n".join([line for line in lines if "ERROR" in line][:3] or lines[-3:])
-        raise ToolError(f"{tool} failed: {reason}\nIts log is {log}")
+        raise ToolError(f"{tool} failed: {reason}\nIts files and logs are in {folder}")
     used.parent.mkdir(parents=True, exist_ok=True)
     used.touch()

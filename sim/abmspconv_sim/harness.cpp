@@ -6,6 +6,9 @@
 #if VM_TRACE
 #include "verilated_vcd_c.h"
 #endif
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
 
 namespace {
 
@@ -103,6 +106,12 @@ void harness_close(Harness* harness) {
     // Verilator's destructors look for their context in a thread-local variable.
     Verilated::threadContextp(&harness->context);
     delete harness;
+}
+
+void harness_write_coverage(Harness* harness, const char* path) {
+#if VM_COVERAGE
+    harness->context.coveragep()->write(path);
+#endif
 }
 
 void harness_reset(Harness* harness) { harness->reset(); }

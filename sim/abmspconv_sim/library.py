@@ -31,6 +31,7 @@ class Harness(NamedTuple):
 _FUNCTIONS: Any = {
     "harness_open": (c_void_p, [c_void_p, c_uint32, c_char_p]),
     "harness_close": (None, [c_void_p]),
+    "harness_write_coverage": (None, [c_void_p, c_char_p]),
     "harness_reset": (None, [c_void_p]),
     "harness_violation": (c_char_p, [c_void_p]),
     "harness_run": (None, [c_void_p, c_uint32]),
@@ -41,10 +42,15 @@ CORE_HARNESS = Harness(SOURCES, _FUNCTIONS)
 
 
 def load_library(
-    verilog: str, *, harness: Harness = CORE_HARNESS, trace: bool, notify: Notify
+    verilog: str,
+    *,
+    harness: Harness = CORE_HARNESS,
+    trace: bool,
+    coverage: bool = False,
+    notify: Notify,
 ) -> ctypes.CDLL:
-    """Tracing slows a model even when it is off, so it has a build of its own."""
-    options = [*OPTIONS, "--trace"] if trace else OPTIONS
+    """Tracing and coverage slow a model even when they are off, so they have their own builds."""
+    options = OPTIONS + ["--trace"] * trace + ["--coverage-line", "--coverage-toggle"] * coverage
 
     def build(folder: Path) -> None:
         notify("Building the simulator for this architecture, once")

@@ -42,7 +42,8 @@ class Simulator:
     `waveform` names a VCD file to write. A `seed` fills the core's memories and the region with
     random power-up contents, and picks the random timing: each answer comes up to `jitter_cycles`
     late, and each channel stalls in `stall_percent` of cycles. `verilog` replaces the generated
-    core. A broken AXI rule, or an access outside the region, raises `DeviceError`.
+    core. `close` writes Verilator's line and toggle counts to `coverage`. A broken AXI rule, or an
+    access outside the region, raises `DeviceError`.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Simulator:
         stall_percent: int = 0,
         base: int = DEFAULT_BASE,
         verilog: str | None = None,
+        coverage: Path | None = None,
     ) -> None:
         if waveform is not None:
             try:
@@ -64,8 +66,12 @@ class Simulator:
             except OSError as error:
                 raise ToolError(f"cannot write to {waveform}: {error.strerror}") from None
         self._library = load_library(
-            verilog or generate(architecture), trace=waveform is not None, notify=notify
+            verilog or generate(architecture),
+            trace=waveform is not None,
+            coverage=coverage is not None,
+            notify=notify,
         )
+        self._coverage = coverage
         self._random = None if seed is None else np.random.default_rng(seed)
         self._memory = np.zeros(0, np.uint8)
         self._settings = _Settings(
@@ -93,6 +99,8 @@ class Simulator:
         self.close()
 
     def close(self) -> None:
+        if self._coverage and self._finalizer.alive:
+            self._library.harness_write_coverage(self._harness, os.fsencode(self._coverage))
         self._finalizer()
 
     def _call(self, function: Any, *arguments: int) -> Any:

@@ -6,7 +6,15 @@ Addresses are bytes from the base of the core's memory region.
 
 import msgspec
 
+from abmspconv.errors import InputError
 from abmspconv.spec.architecture import Architecture
+
+MAX_BATCH = 1024
+
+
+def check_batch(batch: int) -> None:
+    if not 1 <= batch <= MAX_BATCH:
+        raise InputError(f"the batch is {batch}, but must be from 1 to {MAX_BATCH}")
 
 
 class Placement(msgspec.Struct, frozen=True):

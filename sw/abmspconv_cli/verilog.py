@@ -21,8 +21,6 @@ def verilog(
     from abmspconv_hw.verilog import write_core
 
     architecture = load_architecture(DEFAULT_PRESET if arch is None else arch)
-    # The folder may not exist yet, so try the first level that would have to be made.
-    missing = [path for path in (output / module, output, *output.parents) if not path.exists()]
-    options.check_outputs(*missing[-1:])
+    options.check_folder(output)
     for path in write_core(architecture, output, module):
         say(f"Wrote {path}")

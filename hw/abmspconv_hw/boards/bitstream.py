@@ -56,5 +56,5 @@ def build_bitstream(
             "try another --seed, or a smaller core"
         )
     bitstream = folder / f"seed{seed}.bit"
-    yowasp.run("ecppack", [settings, bitstream.name], folder / "yosys.log", notify)
+    yowasp.run("ecppack", [settings, bitstream.name], folder, notify)
     return bitstream.read_bytes(), Resources(**counts, fmax_mhz=fmax_mhz, seed=seed)

@@ -7,7 +7,7 @@ from abmspconv.compiler.stages import PlannedStage, StepPlanner
 from abmspconv.compiler.task_packer import pack_tasks
 from abmspconv.compiler.timing.prediction import predict_cycles
 from abmspconv.errors import ModelError
-from abmspconv.executable import Executable, Placement, Segment, Stage
+from abmspconv.executable import Executable, Placement, Segment, Stage, check_batch
 from abmspconv.network import Network, Value
 from abmspconv.spec.architecture import Architecture, ceil_div
 from abmspconv.spec.program import MAX_MEMORY_BYTES
@@ -77,6 +77,7 @@ def _schedule(
 
 def compile_network(network: Network, architecture: Architecture, batch: int) -> Executable:
     """Schedule `network` for `batch` images at a time."""
+    check_batch(batch)
     arch, beat = architecture, architecture.bus_bytes
     for layer in network.layers():
         alone = place_maps([[*layer.sources, layer.target]], batch, beat)

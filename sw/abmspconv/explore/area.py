@@ -4,7 +4,7 @@ import json
 from importlib import resources
 
 from abmspconv.explore.memories import memory_usage
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import Architecture, ceil_div
 from abmspconv.spec.devices import find_part
 
 Area = dict[str, int]
@@ -19,12 +19,13 @@ def parts(arch: Architecture) -> dict[str, int]:
     multipliers = arch.engines * arch.groups
     return {
         "core": 1,
-        "unit": arch.ncu,
         "engine": arch.engines,
         "lane": arch.svec,
         "accumulator": arch.accumulators,
         "fifo_stage": arch.accumulators * arch.fifo_depth,
-        "multiplier": multipliers,
+        "shared_multiplier": multipliers * (arch.ng > 1),
+        # A multiplier has a register, and an adder, for each four lanes that it chooses among.
+        "factor": multipliers * ceil_div(arch.ng, 4),
         # A ring of three or more stages can be a shift register, on a device that has them.
         "short_ring_stage": multipliers * (arch.ng - 1) * (arch.ng < 4),
         "long_ring": multipliers * (arch.ng >= 4),

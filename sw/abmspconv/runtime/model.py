@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from abmspconv.errors import InputError, ModelError
-from abmspconv.executable import Executable
+from abmspconv.executable import Executable, check_batch
 from abmspconv.network import Network, Value
 from abmspconv.runtime import abm_file
 from abmspconv.runtime.data_files import load_inputs
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 AUTOMATIC_BATCH = 8
 """The most images in one start of the core, unless a batch is chosen."""
-MAX_BATCH = 1024
 
 ModelSource: TypeAlias = "str | Path | ModelProto | CompiledModel"
 ArchitectureSource: TypeAlias = Architecture | str | Path
@@ -128,8 +127,8 @@ def open_model(
     preprocessing: Preprocessing | None = None,
 ) -> CompiledModel:
     """As `compile_model`, but leaves scheduling until it is needed."""
-    if batch is not None and not 1 <= batch <= MAX_BATCH:
-        raise InputError(f"the batch is {batch}, but must be from 1 to {MAX_BATCH}")
+    if batch is not None:
+        check_batch(batch)
     architecture = load_architecture(DEFAULT_PRESET if arch is None else arch)
     if isinstance(model, str | Path) and abm_file.is_abm(Path(model)):
         model = _load(Path(model))

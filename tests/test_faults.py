@@ -1,0 +1,6 @@
+from faults import FAULTS, ROOT, plant
+
+
+def test_every_fault_can_still_be_planted():
+    for name, fault in FAULTS.items():
+        compile(plant(fault, ROOT), name, "exec")
