@@ -99,14 +99,13 @@ def search() -> None:
         ("VGG16", workloads.vgg16(), "ecp5-85"),
         ("VGG16", workloads.vgg16(), "large"),
     ):
-        preset, network = PRESETS[name], compile_model(path, arch=name).network
+        preset, model = PRESETS[name], compile_model(path, arch=name, batch=8)
         start = time.perf_counter()
-        found = explore([network], make_budget(preset.device, use=predict_area(preset)), 8)
+        found = explore([model.network], make_budget(preset.device, use=predict_area(preset)), 8)
         seconds = time.perf_counter() - start
-        (own,) = (design for design in found.designs if design.architecture == preset)
         best, given = found.best.architecture.parameters, preset.parameters
         changes = ", ".join(f"{key} {value}" for key, value in best.items() if value != given[key])
-        gain = f"{1 - found.best.cycles[0] / own.cycles[0]:.1%}"
+        gain = f"{1 - found.best.cycles[0] / model.executable().predicted_cycles:.1%}"
         rows.append([title, f"`{name}`", changes or "None", gain, seconds])
     table("search", ["Model", "Preset", "Changes", "Cycles saved", "Seconds"], rows)
 

@@ -6,7 +6,7 @@ def _pins(**buses):
 
 
 def _ram_port(own, other):
-    """The address counts bits, eight to a 9-bit byte. A wide port's lowest bits enable its bytes."""
+    """An address counts bits, eight to a 9-bit byte. A wide port's low bits enable its bytes."""
     return f"""
     wire [13:0] address_{own} = {{{_pins(**{f"AD{own}": 14})}}};
     wire [35:0] in_{own} = {{{_pins(**{f"DI{other}": 18, f"DI{own}": 18})}}};

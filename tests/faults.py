@@ -1,4 +1,4 @@
-"""Plants each fault of faults.toml in a copy of the source, and reports any that no test notices."""
+"""Plants each fault of faults.toml in a copy of the source, and reports any that goes unseen."""
 
 import argparse
 import os

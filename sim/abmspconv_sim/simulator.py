@@ -10,12 +10,11 @@ import numpy as np
 
 from abmspconv.errors import DeviceError, ToolError
 from abmspconv.runtime.device import Connection
-from abmspconv.spec.architecture import Architecture
+from abmspconv.spec.architecture import LATENCY_CYCLES, Architecture
 from abmspconv_hw.cache import Notify, announce
 from abmspconv_hw.verilog import generate
 from abmspconv_sim.library import load_library
 
-LATENCY_CYCLES = 40
 DEFAULT_BASE = 0x4000_0000
 WAIT_CYCLES = 4096
 """Python sees Ctrl-C, and the driver sees progress, only between slices of this length."""

@@ -31,6 +31,11 @@ class Value(msgspec.Struct, frozen=True):
         height, width = [1, 1, *spatial][-2:]
         return channels, height, width
 
+    @property
+    def is_vector(self) -> bool:
+        """Whether an image's part could be one score for each class."""
+        return sum(size > 1 for size in self.shape[1:]) == 1
+
 
 class Layer(msgspec.Struct, kw_only=True):
     """A window sliding over an 8-bit map: the one operation that the core runs.
@@ -80,6 +85,12 @@ class Layer(msgspec.Struct, kw_only=True):
     def pixels(self) -> int:
         """Outputs of one filter for one image."""
         return math.prod(self.size)
+
+    @property
+    def area(self) -> tuple[slice, ...]:
+        """The channels, rows and columns of the target that the layer writes."""
+        sizes = (self.filters, *self.size)
+        return tuple(slice(at, at + size) for at, size in zip(self.origin, sizes, strict=True))
 
     @property
     def sources(self) -> list[Value]:

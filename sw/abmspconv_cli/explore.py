@@ -89,7 +89,9 @@ def explore(
         for path in models
     }
     with progress_bar("Searching") as progress:
-        found = exploring.explore(list(networks.values()), budget, batch, progress)
+        found = exploring.explore(
+            list(networks.values()), budget, batch, progress, shapes=candidates
+        )
     chosen, verified = found.best, {}
     if verify:
         from abmspconv_sim.jobs import open_executor

@@ -14,7 +14,7 @@ _UNLABELLED_ROWS = 16
 
 def scores_output(outputs: Sequence[Value], labels: list[str] | None) -> Value | None:
     """The first output that is one score for each class, if there is any."""
-    vectors = [v for v in outputs if sum(size > 1 for size in v.shape[1:]) == 1]
+    vectors = [value for value in outputs if value.is_vector]
     if labels is None:
         return vectors[0] if vectors else None
     for value in vectors:

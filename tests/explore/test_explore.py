@@ -32,8 +32,7 @@ def command(*words):
 def test_the_search_matches_a_preset_in_that_presets_own_area():
     budget = make_budget(SMALL.device, use=predict_area(SMALL))
     found = explore([DEMO.network], budget)
-    (preset,) = (design for design in found.designs if design.architecture == SMALL)
-    assert found.best.cycles <= preset.cycles
+    assert found.best.cycles[0] <= DEMO.executable().predicted_cycles
     assert all(design.share <= 1 for design in found.designs)
     front = found.front()
     assert len(front) >= 3
@@ -107,7 +106,7 @@ def test_the_command_verifies_a_core_that_the_others_accept(tmp_path, capsys):
     with InferenceSession(DEMO_MODEL, arch=core) as session:
         session.run(None, {"image": np.load(DEMO_IMAGES)[:1]})
     assert session.report["cycles"] == measured["cycles"]
-    assert report["cycles"] == pytest.approx(measured["cycles"], rel=0.05)
+    assert report["cycles"] == pytest.approx(measured["cycles"], rel=0.03)
     assert load_architecture(core).device == "lfe5u-25f"
 
 

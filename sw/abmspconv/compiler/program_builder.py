@@ -103,9 +103,9 @@ class ProgramBuilder:
         word_step: int,
         **fields: Any,
     ) -> None:
-        """A window that needs every fetch so far. The `top` one is the first of its strip."""
-        shape = (fields[name] for name in Window._fields[3:-1])
-        self._windows.append(Window(self._fetches, pattern, tasks.outline, *shape, top))
+        """A window that needs every fetch so far."""
+        shape = {name: value for name, value in fields.items() if name in Window._fields}
+        self._windows.append(Window(self._fetches, pattern, tasks.outline, **shape, top=top))
         self._fetches = []
         self._first_words.append(word)
         self.tasks.add(

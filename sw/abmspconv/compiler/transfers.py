@@ -7,10 +7,10 @@ import numpy as np
 
 from abmspconv.compiler.geometry import Geometry
 from abmspconv.compiler.patterns import Pattern, fetch_pattern, store_pattern
-from abmspconv.spec.architecture import OUTSTANDING_BURSTS, Architecture, ceil_div
+from abmspconv.spec.architecture import LATENCY_CYCLES, OUTSTANDING_BURSTS, Architecture, ceil_div
 
-MEMORY_CYCLES = 55
-"""From asking for a beat to using it, with a memory that answers in 40."""
+MEMORY_CYCLES = LATENCY_CYCLES + 15
+"""From asking for a beat to using it."""
 _LEAST = 2
 
 

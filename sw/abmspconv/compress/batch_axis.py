@@ -5,15 +5,14 @@ from onnx import ModelProto, numpy_helper
 
 from abmspconv.errors import ModelError
 from abmspconv.importer.graph import Graph, Names, attribute
+from abmspconv.importer.inputs import input_entries
 from abmspconv.runtime.feeds import Feed
 from abmspconv.runtime.host import HostGraph
 
 
 def batch_symbol(model: ModelProto) -> str | None:
     """The name of the inputs' first axis, unless the model fixes its size."""
-    constants = {tensor.name for tensor in model.graph.initializer}
-    entries = [entry for entry in model.graph.input if entry.name not in constants]
-    axes = [axis for entry in entries for axis in entry.type.tensor_type.shape.dim[:1]]
+    axes = [axis for entry in input_entries(model) for axis in entry.type.tensor_type.shape.dim[:1]]
     if any(axis.dim_value > 0 for axis in axes):
         return None
     return next((axis.dim_param for axis in axes if axis.dim_param), "batch")

@@ -18,8 +18,7 @@ Labels = np.ndarray | Sequence[int] | str | Path
 
 def _scores(graph: Graph) -> str | None:
     """The first output that is one score for each class."""
-    vectors = (n for n in graph.outputs if sum(s > 1 for s in graph.value(n).shape[1:]) == 1)
-    return next(vectors, None)
+    return next((name for name in graph.outputs if graph.value(name).is_vector), None)
 
 
 def read_classes(labels: Labels, images: int, graph: Graph) -> np.ndarray:

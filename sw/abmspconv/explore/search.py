@@ -18,8 +18,8 @@ _TRIALS = 400
 """Cores that the search may try in the whole budget."""
 _SHARES = (0.8, 0.6, 0.45, 0.3)
 _TRIALS_FOR_SHARE = 40
-_FINALISTS = 4
-"""Shapes that are compiled, beside the front and the presets."""
+_SHAPES = 4
+"""How many are compiled, beside the front and the presets."""
 _DOUBT = 1.3
 """A preset estimated to be this much slower than the best is not compiled."""
 _COMPILING = 0.4
@@ -110,6 +110,14 @@ class _Search:
                 step += 1
         return design
 
+    def sample(self, budget: Budget) -> None:
+        """A short climb in a smaller budget, for the front."""
+        known = self.ranked(self.designs)
+        shapes = [design.architecture.parameters for design in known[:: len(known) // 10 + 1]]
+        shapes.append(space.smallest(budget).parameters)
+        for start in self.ranked(filter(None, (space.widest(s, budget) for s in shapes)))[:1]:
+            self.climb(start, budget, _TRIALS_FOR_SHARE - len(shapes))
+
 
 def _refuse_if_short(budget: Budget) -> None:
     needed = predict_area(space.smallest(budget))
@@ -124,6 +132,14 @@ def _refuse_if_short(budget: Budget) -> None:
         )
 
 
+def _finalists(tried: list[Design], shapes: int) -> list[Design]:
+    known = [preset.parameters for preset in PRESETS.values()]
+    near = (design for design in tried if design.rank[0] < _DOUBT * tried[0].rank[0])
+    presets = [design for design in near if design.architecture.parameters in known]
+    chosen = (*best_shapes(tried, shapes), *_front(tried), *presets)
+    return list({design.architecture: design for design in chosen}.values())
+
+
 def _predicted(design: Design, networks: Sequence[Network], batch: int) -> Design:
     executables = (compile_network(network, design.architecture, batch) for network in networks)
     return replace(design, cycles=tuple(executable.predicted_cycles for executable in executables))
@@ -134,8 +150,13 @@ def explore(
     budget: Budget,
     batch: int = 1,
     progress: Callable[[float], None] = lambda share: None,
+    *,
+    shapes: int = 0,
 ) -> Exploration:
-    """Search for the core that serves all these networks fastest. The result is deterministic."""
+    """Search for the core that serves all these networks fastest. The result is deterministic.
+
+    The finalists include at least the best few `shapes`.
+    """
     if not all(network.core_steps() for network in networks):
         raise ModelError("a model has no layer that the core can run: `abmspconv check` says why")
     _refuse_if_short(budget)
@@ -145,22 +166,11 @@ def explore(
         left = _TRIALS - len(search.designs)
         search.climb(start, budget, left if done == _CLIMBS - 1 else left * 3 // 5)
     for share in _SHARES:
-        smaller = budget.scaled(share)
-        known = sorted(search.designs.values(), key=lambda design: design.rank)
-        shapes = [design.architecture.parameters for design in known[:: len(known) // 10 + 1]]
-        shapes.append(space.smallest(budget).parameters)
-        for start in search.ranked(filter(None, (space.widest(s, smaller) for s in shapes)))[:1]:
-            search.climb(start, smaller, _TRIALS_FOR_SHARE - len(shapes))
+        search.sample(budget.scaled(share))
 
-    tried = sorted(search.designs.values(), key=lambda design: design.rank)
-    shapes = [preset.parameters for preset in PRESETS.values()]
-    near = (design for design in tried if design.rank[0] < _DOUBT * tried[0].rank[0])
-    presets = [design for design in near if design.architecture.parameters in shapes]
-    chosen = {
-        d.architecture: d for d in (*best_shapes(tried, _FINALISTS), *_front(tried), *presets)
-    }
-    finalists = []
-    for design in chosen.values():
+    tried = search.ranked(search.designs)
+    chosen, finalists = _finalists(tried, max(shapes, _SHAPES)), []
+    for design in chosen:
         finalists.append(_predicted(design, networks, batch))
         progress(1 - _COMPILING * (1 - len(finalists) / len(chosen)))
     return Exploration(budget, sorted(finalists, key=lambda design: design.rank), len(tried))

@@ -110,6 +110,5 @@ def run_step(step: CoreStep, inputs: dict[str, np.ndarray]) -> dict[str, np.ndar
         target = layer.target
         if target.name not in maps:
             maps[target.name] = np.empty((len(result), *target.map_shape), target.dtype)
-        area = [slice(at, at + n) for at, n in zip(layer.origin, result.shape[1:], strict=True)]
-        maps[target.name][:, *area] = result
+        maps[target.name][:, *layer.area] = result
     return {value.name: maps[value.name] for value in step.outputs}

@@ -9,6 +9,7 @@ from abmspconv.importer.graph import (
     REARRANGEMENTS,
     Graph,
     attribute,
+    needed,
     node_error,
     operator,
     reads,
@@ -54,16 +55,7 @@ def infer_and_fold(graph: Graph) -> None:
         if name in graph.constants:
             source = graph.add_constant(name, graph.constants.pop(name))
             kept.append(helper.make_node("Identity", [source], [name], source))
-    graph.nodes = _needed(kept, graph.outputs)
-
-
-def _needed(nodes: list[NodeProto], outputs: list[str]) -> list[NodeProto]:
-    live, needed = set(outputs), []
-    for node in reversed(nodes):
-        if live.intersection(node.output):
-            live.update(reads(node))
-            needed.append(node)
-    return needed[::-1]
+    graph.nodes = needed(kept, graph.outputs, reads, writes)
 
 
 def _infer(graph: Graph, node: NodeProto) -> None:

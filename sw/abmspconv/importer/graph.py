@@ -1,8 +1,8 @@
 """An ONNX graph with its constants as numpy arrays, so that no pass copies or serialises them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper
@@ -11,6 +11,8 @@ from abmspconv.errors import ModelError
 from abmspconv.network import Value
 
 Shape = tuple[int, ...]
+Item = TypeVar("Item")
+Tensors = Callable[[Item], list[str]]
 
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"})
 REARRANGEMENTS = RESHAPES | {"Transpose"}
@@ -50,6 +52,18 @@ def reads(node: NodeProto) -> list[str]:
 
 def writes(node: NodeProto) -> list[str]:
     return [name for name in node.output if name]
+
+
+def needed(
+    work: Sequence[Item], outputs: list[str], sources: Tensors[Item], targets: Tensors[Item]
+) -> list[Item]:
+    """The part of some ordered work that the outputs depend on."""
+    live, kept = set(outputs), []
+    for item in reversed(work):
+        if live.intersection(targets(item)):
+            live.update(sources(item))
+            kept.append(item)
+    return kept[::-1]
 
 
 def node_error(node: NodeProto, problem: str) -> ModelError:
@@ -113,8 +127,8 @@ class Graph:
     def extract(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> ModelProto:
         """A model of `nodes`, with the constants that they read. The rest become its inputs."""
         made = {name for node in nodes for name in node.output}
-        needed = dict.fromkeys(name for node in nodes for name in reads(node) if name not in made)
-        return self._model(nodes, [name for name in needed if name not in self.constants], outputs)
+        given = dict.fromkeys(name for node in nodes for name in reads(node) if name not in made)
+        return self._model(nodes, [name for name in given if name not in self.constants], outputs)
 
     def to_model(self) -> ModelProto:
         model = self._model(self.nodes, self.inputs, self.outputs)

@@ -37,10 +37,15 @@ def _shape(entry: ValueInfoProto, given: tuple[int, ...] | None, batch: int) -> 
     return (declared[0] or batch, *map(int, full[1:]))
 
 
-def fixed_inputs(model: ModelProto, input_shapes: InputShapes | None) -> list[Value]:
-    """The inputs that are not initializers. A symbolic batch is 1, unless another fixes it."""
+def input_entries(model: ModelProto) -> list[ValueInfoProto]:
+    """The inputs that are not initializers."""
     constants = {tensor.name for tensor in model.graph.initializer}
-    entries = [entry for entry in model.graph.input if entry.name not in constants]
+    return [entry for entry in model.graph.input if entry.name not in constants]
+
+
+def fixed_inputs(model: ModelProto, input_shapes: InputShapes | None) -> list[Value]:
+    """A symbolic batch is 1, unless another input fixes it."""
+    entries = input_entries(model)
     if not entries:
         raise ModelError("the model has no inputs")
     given = input_shapes or {}

@@ -6,7 +6,15 @@ from onnx import NodeProto
 
 from abmspconv.importer.evaluation import open_session, refusal
 from abmspconv.importer.fusion import Work, fold_pads, sources, write_in_place
-from abmspconv.importer.graph import CONVERSIONS, REARRANGEMENTS, Names, operator, reads, writes
+from abmspconv.importer.graph import (
+    CONVERSIONS,
+    REARRANGEMENTS,
+    Names,
+    needed,
+    operator,
+    reads,
+    writes,
+)
 from abmspconv.importer.lowering import CORE_OPERATORS
 from abmspconv.importer.plan import Plan
 from abmspconv.network import CoreStep, HostNode, HostStep, Layer, Network
@@ -15,7 +23,7 @@ from abmspconv.network import CoreStep, HostNode, HostStep, Layer, Network
 def schedule(plan: Plan) -> Network:
     graph = plan.graph
     fold_pads(plan.work)
-    work = _needed(plan.work, graph.outputs)
+    work = needed(plan.work, graph.outputs, sources, _targets)
     # A quantised constant is not a step's output: each host step that reads it holds it.
     weights = {
         item.output[0]: item
@@ -62,15 +70,6 @@ def _targets(item: Work) -> list[str]:
 
 def _only_adapts(item: Work) -> bool:
     return isinstance(item, NodeProto) and operator(item) in CONVERSIONS | REARRANGEMENTS
-
-
-def _needed(work: list[Work], outputs: list[str]) -> list[Work]:
-    live, needed = set(outputs), []
-    for item in reversed(work):
-        if live.intersection(_targets(item)):
-            live.update(sources(item))
-            needed.append(item)
-    return needed[::-1]
 
 
 def _step_numbers(work: list[Work]) -> dict[str, int]:

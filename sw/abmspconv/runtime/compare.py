@@ -33,9 +33,7 @@ class Comparison(msgspec.Struct):
 
 def _area(layer: Layer, tensors: Feed) -> np.ndarray:
     """The part of its target that a layer writes."""
-    sizes = (layer.filters, *layer.size)
-    area = [slice(at, at + size) for at, size in zip(layer.origin, sizes, strict=True)]
-    return tensors[layer.target.name].reshape(-1, *layer.target.map_shape)[:, *area]
+    return tensors[layer.target.name].reshape(-1, *layer.target.map_shape)[:, *layer.area]
 
 
 def _targets(step: CoreStep) -> list[Value]:

@@ -105,16 +105,14 @@ def name_shapes(
     model: "str | Path | ModelProto", shapes: InputShapes | None
 ) -> dict[str, tuple[int, ...]] | None:
     """Input shapes by name. A shape on its own is for the model's first input."""
+    from abmspconv.importer.inputs import input_entries
     from abmspconv.importer.reading import read_model
 
     if shapes is None:
         return None
     if isinstance(shapes, Mapping):
         return {name: tuple(shape) for name, shape in shapes.items()}
-    graph = read_model(model).graph
-    constants = {tensor.name for tensor in graph.initializer}
-    names = [entry.name for entry in graph.input if entry.name not in constants]
-    return {name: tuple(shapes) for name in names[:1]}
+    return {entry.name: tuple(shapes) for entry in input_entries(read_model(model))[:1]}
 
 
 def open_model(

@@ -17,6 +17,8 @@ READ_BURST_BEATS = 32
 WRITE_BURST_BEATS = 16
 OUTSTANDING_BURSTS = 16
 """In each direction."""
+LATENCY_CYCLES = 40
+"""From a request to memory's answer, in the simulator and in every prediction."""
 FETCH_BEATS = 4 * READ_BURST_BEATS
 """How far ahead the fetch unit asks for features."""
 CONTEXTS = 2

@@ -3,16 +3,14 @@
 from collections import deque
 
 from abmspconv.compiler.timing.events import Steps
-from abmspconv.spec.architecture import OUTSTANDING_BURSTS, Architecture
+from abmspconv.spec.architecture import LATENCY_CYCLES, OUTSTANDING_BURSTS, Architecture
 from abmspconv.spec.program import PROGRAM_REQUESTS, WORD_BITS, program_burst_beats
 
-LATENCY_CYCLES = 40
-"""From a request to memory's answer."""
 READ_CYCLES = LATENCY_CYCLES + 5
-"""The same from a client's side of the read master."""
+"""From a client's request to the first beat."""
 SLOT_CYCLES = LATENCY_CYCLES + 7
 """How long a short burst is outstanding, for the master that waits to issue another."""
-REQUEST_CYCLES = 2
+_REQUEST_CYCLES = 2
 _REQUESTS_HELD = 3
 """In the read master's registers, where a client of higher priority cannot overtake them."""
 
@@ -30,7 +28,7 @@ class Bus:
         self._readies = deque(self._answers, len(self._answers))
 
     def _carry(self, ready: float, beats: float, bursts: float) -> float:
-        """When the last beat has crossed."""
+        """When the last beat has crossed. Gaps make up for bookings that come out of order."""
         left, gaps = beats + bursts, self._gaps
         if ready > self._free:
             gaps.append([self._free, ready])
@@ -55,7 +53,9 @@ class Bus:
         self._written = min(start + beats + bursts, self._carry(ready, beats, bursts) + 1)
         return self._written - 1
 
-    def read(self, time: float, priority: int, beats: float, bursts: int = 1) -> Steps[tuple]:
+    def read(
+        self, time: float, priority: int, beats: float, bursts: int = 1
+    ) -> Steps[tuple[float, float]]:
         """When the last of some requests is taken, and when its last beat arrives."""
         answers = self._answers
         while True:
@@ -66,7 +66,7 @@ class Bus:
         each = beats / bursts
         for _ in range(bursts):
             time = max(time, self._granted, answers.popleft())
-            self._granted = time + REQUEST_CYCLES
+            self._granted = time + _REQUEST_CYCLES
             slot = answers[_REQUESTS_HELD - 1] + SLOT_CYCLES - 1
             ready = max(time + READ_CYCLES, slot)
             answers.append(self._carry(ready, each, 1))

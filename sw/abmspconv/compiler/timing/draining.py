@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from abmspconv.compiler.timing.backlog import Backlog
-from abmspconv.compiler.timing.bus import LATENCY_CYCLES, READ_CYCLES, SLOT_CYCLES, Bus
+from abmspconv.compiler.timing.bus import READ_CYCLES, SLOT_CYCLES, Bus
 from abmspconv.compiler.timing.events import Log, Steps
 from abmspconv.compiler.timing.outline import Window
 from abmspconv.spec.architecture import (
+    LATENCY_CYCLES,
     MERGE_SPACING,
     OUTPUT_DEPTH,
     OUTSTANDING_BURSTS,
@@ -30,7 +31,7 @@ class Results(NamedTuple):
     time: float
     window: int
     vector: int
-    count: int
+    filters: int
     unit: int
     released: Log[float]
 
@@ -46,7 +47,7 @@ class Drain:
         self._queued, self._buffered = Backlog(), Backlog()
 
     def drain(self) -> Steps[None]:
-        owed = [window.tasks.totals[1] * window.vectors for window in self._windows]
+        owed = [window.tasks.filters * window.vectors for window in self._windows]
         ends = [0.0] * len(owed)
         while True:
             results = yield from self._next()
@@ -56,12 +57,12 @@ class Drain:
             beats = max(window.drain_beats, MERGE_SPACING if merges else 2)
             self._collected = max(self._collected, results.time)
             if window.last and closes:
-                end = yield from self._store(window, results.count, beats)
+                end = yield from self._store(window, results.filters, beats)
             else:
-                self._collected += results.count * beats
+                self._collected += results.filters * beats
                 end = self._collected + _MERGE_CYCLES
-            results.released.post(self._collected - (results.count - 1) * beats / 2)
-            owed[results.window] -= results.count
+            results.released.post(self._collected - (results.filters - 1) * beats / 2)
+            owed[results.window] -= results.filters
             ends[results.window] = max(ends[results.window], end)
             while (oldest := len(self.retired.items)) < len(owed) and not owed[oldest]:
                 self._retired = max(self._retired + 1, ends[oldest] + _RETIRE_CYCLES)

@@ -19,14 +19,17 @@ class Log(Generic[Item]):
 
     def __init__(self) -> None:
         self.items: list[Item] = []
-        self.waiting: list[Steps[None]] = []
-        self._woken: list[Steps[None]] = []
+        self._waiting: list[tuple[Steps[None], list[Steps[None]]]] = []
+
+    def wake(self, process: Steps[None], woken: list[Steps[None]]) -> None:
+        """At the next news, add `process` to `woken`."""
+        self._waiting.append((process, woken))
 
     def post(self, item: Item) -> None:
         self.items.append(item)
-        if self.waiting:
-            self._woken += self.waiting
-            self.waiting.clear()
+        while self._waiting:
+            process, woken = self._waiting.pop(0)
+            woken.append(process)
 
     def get(self, index: int) -> Steps[Item]:
         while index >= len(self.items):
@@ -50,6 +53,5 @@ def run(processes: list[Steps[None]]) -> None:
             wish = next(process, None)
         if type(wish) is tuple:
             heapq.heappush(turns, (*wish, next(arrival), process))
-        elif wish is not None:
-            wish.waiting.append(process)
-            wish._woken = processes
+        elif isinstance(wish, Log):
+            wish.wake(process, processes)

@@ -34,7 +34,7 @@ class Fetcher:
         """Written so far. Each takes a cycle from every second engine."""
 
     def decode(self, windows: list[Window]) -> Steps[None]:
-        """A descriptor is read once the last fetch has begun, and the one before has been walked."""
+        """Each is read once the last fetch has begun, and the one before has been walked."""
         time = 0.0
         for index, fetch in enumerate(fetch for window in windows for fetch in window.fetches):
             begun = yield from time_of(self._asking, index)

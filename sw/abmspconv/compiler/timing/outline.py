@@ -32,10 +32,14 @@ class Tasks:
         return list(map(Task, *(getattr(self, name).tolist() for name in Task._fields)))
 
     @cached_property
-    def totals(self) -> tuple[int, int, int, int]:
-        """Tasks, filters, rows, and the units' cycles over one vector."""
-        rows, cycles = self.run_rows + self.position_rows, self.cycles.max(axis=1)
-        return len(rows), int(np.count_nonzero(self.cycles)), int(rows.sum()), int(cycles.sum())
+    def filters(self) -> int:
+        return int(np.count_nonzero(self.cycles))
+
+    @cached_property
+    def totals(self) -> tuple[int, int, int]:
+        """Tasks, rows, and the units' cycles over one vector."""
+        rows = self.run_rows + self.position_rows
+        return len(rows), int(rows.sum()), int(self.cycles.max(axis=1).sum())
 
 
 class Fetch(NamedTuple):
@@ -54,4 +58,4 @@ class Window(NamedTuple):
     first: bool
     last: bool
     pool: bool
-    starts_strip: bool
+    top: bool  # the first of its strip

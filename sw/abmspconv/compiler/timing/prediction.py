@@ -15,8 +15,8 @@ _TAIL_WINDOWS = 2
 
 def _measure(window: Window, arch: Architecture) -> tuple[float, float]:
     """The cycles of a window's slowest resource, and the steps that walking it takes."""
-    tasks, filters, rows, cycles = window.tasks.totals
-    results, store = filters * window.vectors, window.pattern
+    tasks, rows, cycles = window.tasks.totals
+    results, store = window.tasks.filters * window.vectors, window.pattern
     stored = results * window.last / (1 + window.pool)
     traffic = rows * arch.row_beats + stored * (store.beats + store.bursts)
     moves = bursts = 0
@@ -38,7 +38,7 @@ def _sample(windows: list[Window], steps: np.ndarray, budget: float) -> tuple[sl
     # Windows often retire in pairs, and a strip's first waits longest, so both are taken whole.
     count += count % 2
     later = windows[first - 1 : first + 2 * count]
-    tops = [at for at, window in enumerate(later) if window.starts_strip]
+    tops = [at for at, window in enumerate(later) if window.top]
     if len(tops) > 1:
         strip = tops[1] - tops[0]
         count = ceil_div(count, strip) * strip

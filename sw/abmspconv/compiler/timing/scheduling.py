@@ -1,17 +1,17 @@
 """When each stage ends: the task scheduler's walk, with every other block beside it."""
 
 from abmspconv.compiler.timing import events
-from abmspconv.compiler.timing.bus import LATENCY_CYCLES, Bus, ProgramReader
+from abmspconv.compiler.timing.bus import Bus, ProgramReader
 from abmspconv.compiler.timing.draining import Drain
 from abmspconv.compiler.timing.events import Log, Steps, time_of
 from abmspconv.compiler.timing.fetching import Fetcher
 from abmspconv.compiler.timing.outline import Window
 from abmspconv.compiler.timing.units import Order, Unit
-from abmspconv.spec.architecture import CONTEXTS, Architecture
+from abmspconv.spec.architecture import CONTEXTS, LATENCY_CYCLES, Architecture
 from abmspconv.spec.program import WINDOW, WORD_BITS
 from abmspconv.spec.registers import LOG_BEATS
 
-TASK_CYCLES = 3
+_TASK_CYCLES = 3
 _MARK_CYCLES = 28
 _RESET_CYCLES = 18
 _FINISH_CYCLES = 14
@@ -40,7 +40,7 @@ class _Scheduler:
                 for task in window.tasks.each:
                     time, unit = yield from self._choose((yield from program.take(time, 1)))
                     unit.orders.post(Order(time, index, window, task))
-                    time += TASK_CYCLES - 1
+                    time += _TASK_CYCLES - 1
                 time, index = time + 1, index + 1
             time = yield from program.take(time, WINDOW.units(WORD_BITS))
             time = max(time, (yield from time_of(self.drain.retired, index)))

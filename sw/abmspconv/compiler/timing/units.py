@@ -11,8 +11,8 @@ from abmspconv.compiler.timing.fetching import Fetcher
 from abmspconv.compiler.timing.outline import Task, Window
 from abmspconv.spec.architecture import RESULT_SLOTS, RUN_DEPTH, TASK_DEPTH, Architecture
 
-HEADER_CYCLES = 18
-SWITCH_CYCLES = 1
+_HEADER_CYCLES = 18
+_SWITCH_CYCLES = 1
 """From one filter's last position to the next one's first."""
 _ASK_CYCLES = 4
 _POSITION_CYCLES = 8
@@ -25,7 +25,7 @@ _RESULT_CYCLES = 9
 
 class Order(NamedTuple):
     time: float
-    index: int  # of the window
+    number: int  # of the window
     window: Window
     task: Task
 
@@ -98,16 +98,16 @@ class Unit:
             self._table = max(self._table, order.time + 1)
             self._begun.post(self._table)
             header, _ = yield from self._runs.arrived.get(len(self._runs.used.items))
-            self._table = max(self._table, header) + HEADER_CYCLES
-            ready = yield from self._fetcher.ready.get(order.index)
+            self._table = max(self._table, header) + _HEADER_CYCLES
+            ready = yield from self._fetcher.ready.get(order.number)
             if not (window.first and window.last):
-                ready = max(ready, (yield from time_of(self._drain.retired, order.index)) + 2)
+                ready = max(ready, (yield from time_of(self._drain.retired, order.number)) + 2)
             start = max(ready, self._table + _RUN_CYCLES)
             cycles = self._pace(order, start - self._time)
             if start > self._time:
                 yield start, 0
                 self._words = self._fetcher.words
-            self._time = max(self._time + SWITCH_CYCLES, start)
+            self._time = max(self._time + _SWITCH_CYCLES, start)
             for vector in range(window.vectors):
                 start = yield from self._apply(order, vector, cycles)
             for _ in runs:
@@ -152,6 +152,6 @@ class Unit:
         turns = 1 if window.short else self._arch.ng
         filters = len(task.cycles) - task.cycles.count(0)
         finished = time + _RESULT_CYCLES + turns
-        results = Results(finished, order.index, vector, filters, self._index, self._released)
+        results = Results(finished, order.number, vector, filters, self._index, self._released)
         self._drain.results.post(results)
         return start
