@@ -24,6 +24,12 @@ EMPTY_WIRE = re.compile(r"^(?: *\(\*.*\n)* *wire (?:signed )?\[-1:0\] .*\n", re.
 TRIGGER = re.compile(r"^( *reg (\\\$auto\$verilog_backend\S+)) += 0;$", re.MULTILINE)
 """Yosys wakes each `always @*` at time zero by this register's initial value. SystemVerilog gives
 such values before any block waits, so the register must be assigned later, or outputs stay X."""
+ADDRESS_MEMORY = re.compile(
+    r"^module \S+\.store\.(?:table\.bursts|burst_walks\.fifo) .*?^ *reg \S+ (\w+) \[(\d+):0\];",
+    re.MULTILINE | re.DOTALL,
+)
+"""While no write is offered, its address shows whatever these two memories hold."""
+ZEROS = r"`ifndef SYNTHESIS integer i; initial for (i = 0; i <= \2; i = i + 1) \1[i] = 0; `endif"
 MODULE = re.compile(r"^((?:attribute .*\n)*)module (\S+)\n((?:.*\n)*?)end\n", re.MULTILINE)
 INSTANCE = re.compile(r"^  cell (\S+)", re.MULTILINE)
 KEPT_MODULE = re.compile(r"^module \S+\.(relay|group|multiplier)_\w+$", re.MULTILINE)
@@ -109,4 +115,5 @@ def emit(component: wiring.Component, module: str) -> str:
     )
     if result.returncode:
         raise ToolError(f"Yosys could not write the Verilog: {result.stderr[-2000:].strip()}")
-    return TRIGGER.sub(r"\1 ; initial \2 <= 0;", EMPTY_WIRE.sub("", result.stdout))
+    verilog = TRIGGER.sub(r"\1 ; initial \2 <= 0;", EMPTY_WIRE.sub("", result.stdout))
+    return ADDRESS_MEMORY.sub(rf"\g<0> {ZEROS}", verilog)

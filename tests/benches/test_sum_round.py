@@ -5,6 +5,7 @@ import numpy as np
 from cocotb.triggers import ClockCycles, RisingEdge
 
 from abmspconv.golden import requantise
+from abmspconv.spec.architecture import SUM_BITS
 from abmspconv.spec.rounding import fixed_point
 from abmspconv_hw.compute.engine import DRAIN_LATENCY
 from abmspconv_hw.compute.sum_round import SumRound
@@ -14,7 +15,8 @@ from abmspconv_sim.bench.streams import Sink, Source, start
 from block_bench import drive, generator, pack, ports
 from layers import TINY
 
-SCALE = np.array(0.0007)
+SCALE = np.array(0.00001)
+BIAS = 90_000
 BEATS = TINY.drain_beats(TINY.svec)
 LIMITS = {"zero_point": -7, "low": -100, "high": 110}
 
@@ -30,7 +32,7 @@ class Engine:
     def offer(self, sums, **fields):
         multiplier, shift = map(int, fixed_point(SCALE))
         self.sums.append(sums.reshape(TINY.ng, TINY.groups))
-        self.results.send([pack(RESULT, multiplier=multiplier, shift=shift, bias=900, **fields)])
+        self.results.send([pack(RESULT, multiplier=multiplier, shift=shift, bias=BIAS, **fields)])
 
     async def _show(self, dut, name):
         released, asked = 0, [(0, 0)] * DRAIN_LATENCY
@@ -50,7 +52,7 @@ async def merges_then_rounds_once(dut, mode):
     outputs, merged = Sink(dut, "outputs", stalls=0.8), Sink(dut, "merged")
     await start(dut)
     filters = TINY.dp // BEATS
-    sums = generator().integers(-90_000, 90_000, (3, filters, TINY.svec))
+    sums = generator().integers(-(1 << SUM_BITS - 1), 1 << SUM_BITS - 1, (3, filters, TINY.svec))
 
     def open_window(**flags):
         dut.windows_0.value = pack(WINDOW_STATE, drain_beats=BEATS, **flags, **LIMITS)
@@ -73,7 +75,7 @@ async def merges_then_rounds_once(dut, mode):
     for beat in map(output_beat(TINY).from_bits, await outputs.take(filters * BEATS)):
         vectors[beat.tag.offset] += list(beat.features)
         assert beat.tag.last == (beat.index == BEATS - 1)
-    expected = requantise(totals + 900, SCALE, **LIMITS)
+    expected = requantise(totals + BIAS, SCALE, **LIMITS)
     assert np.array_equal(np.array(vectors, np.uint8).view(np.int8), expected)
     await ClockCycles(dut.clk, 50)
     assert not outputs.received and not merged.received

@@ -67,3 +67,10 @@ def test_a_filter_that_keeps_its_multiplier_fed_gains_no_terms():
 def test_other_arrays_are_refused(weights, message):
     with pytest.raises(ModelError, match=message):
         encode(weights)
+
+
+@pytest.mark.parametrize("count", [MAX_RUN, MAX_RUN + 1, 2 * MAX_RUN + 1])
+def test_no_run_is_longer_than_an_accumulator_holds(count):
+    (encoded,) = encode(np.full((1, count), 7))
+    assert encoded.counts.sum() == count
+    assert encoded.counts.max() <= MAX_RUN

@@ -32,6 +32,7 @@ prove
 [options]
 prove: mode prove
 prove: depth {depth}
+prove: aigsmt z3
 ~prove: mode bmc
 ~prove: depth 200
 ~prove: expect fail

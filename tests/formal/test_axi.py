@@ -20,6 +20,7 @@ from formal.designs import LEAST
 from formal.prover import INDUCTION, Proof, implies, moves
 
 BUS_RESET_CYCLES = 4
+SLVERR, DECERR = 2, 3
 
 
 def taken(bus, channel):
@@ -34,6 +35,10 @@ def holds(p, bus, channel):
         if name.startswith(channel)
     }
     return p.held(fields.pop("valid"), fields.pop("ready"), *fields.values())
+
+
+def failed(p, valid, response):
+    return p.past(valid & response.matches(SLVERR, DECERR), reset=True)
 
 
 def check_requests(p, bus, channel, bus_bytes, most_beats):
@@ -61,6 +66,7 @@ def test_the_read_master_keeps_the_rules(bus_bytes, tmp_path):
         few_are_outstanding=outstanding <= OUTSTANDING_BURSTS,
         none_is_forgotten=implies(outstanding != 0, master.report.pending),
         every_beat_has_an_owner=implies(bus.rvalid, p.part("master.owners").o.valid),
+        errors_are_reported=master.report.error == failed(p, bus.rvalid, bus.rresp),
     )
     p.cover(two_are_outstanding=(outstanding == 2) & bus.rvalid)
     p.prove(tmp_path)
@@ -72,7 +78,6 @@ def watch_writes(p, bus, most):
     sent = p.count(most, taken(bus, "w") & bus.wlast, taken(bus, "b"))
     p.assume(answers_only_whole_bursts=implies(bus.bvalid, (addressed != 0) & (sent != 0)))
     p.cover(data_leads_its_address=sent > addressed, a_burst_is_answered=bus.bvalid)
-    return addressed, sent
 
 
 @pytest.mark.parametrize("bus_bytes", [4, 64])
@@ -85,6 +90,7 @@ def test_the_write_master_keeps_the_address_rules(bus_bytes, tmp_path):
     p.check(
         few_are_outstanding=addressed <= OUTSTANDING_BURSTS,
         none_is_forgotten=implies(addressed != 0, master.report.pending),
+        errors_are_reported=master.report.error == failed(p, master.bus.bvalid, master.bus.bresp),
     )
     p.prove(tmp_path)
 

@@ -1,5 +1,6 @@
 """The compiler and the simulated Verilog together, against the golden model."""
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -69,6 +70,29 @@ def test_the_largest_sums_do_not_overflow(feature):
     layer.bias[:] = [2**31 - 1, -(2**31), 2**31 - 1, 0]
     layer.scale[:] = [2e-8, 2e-8, 2e-8, 1e-5]
     check(make_network(layer), SMALL, {"x": np.full((1, 3000, 3, 3), feature, np.int8)})
+
+
+def test_one_heavy_filter_among_many_light_ones_does_not_overflow():
+    """The planner judges by a sample of the filters, which misses this one."""
+    rng, source = np.random.default_rng(0), Value("x", (1, 600, 1, 2), "int8")
+    layer = make_layer(rng, source, 100, (1, 1))
+    layer.weights[:], layer.weights[0] = 1, 127
+    layer.scale[:], layer.input_zero_point = 1e-5, 0
+    check(make_network(layer), SMALL, {"x": np.full((1, 600, 1, 2), -128, np.int8)})
+
+
+@pytest.mark.parametrize("magnitudes", [86, 87, 100, 127])
+def test_as_many_runs_as_the_q_table_holds_and_more(magnitudes):
+    rng, source = np.random.default_rng(0), Value("x", (1, magnitudes, 4, 6), "int8")
+    layer = make_layer(rng, source, 4, (1, 1), density=1)
+    layer.weights[:] = np.arange(1, magnitudes + 1)[:, None, None]
+    arch = msgspec.structs.replace(ARCHITECTURES["wide-bus"], df=512)
+    check(make_network(layer), arch, random_maps(rng, [source], 1))
+
+
+def test_a_vector_longer_than_a_write_burst():
+    arch = msgspec.structs.replace(SMALL, nknl=1, svec=72, ng=8)
+    check_layer(arch, (2, 3, 150), 3, pads=(1, 1, 1, 1))
 
 
 def test_a_layer_of_only_zeros_gives_its_biases():

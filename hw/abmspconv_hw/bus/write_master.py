@@ -114,8 +114,7 @@ class WriteMaster(Master):
         ]
         with m.If(addresser.request.ready):
             m.d.sync += complete.eq(0)
-        # Only from a valid beat, so that a four-state simulator shows no X on the bus.
-        with m.If(beat.valid & ~begun & ~complete):
+        with m.If(~begun & ~complete):
             m.d.sync += [request.address.eq(beat.payload.address), request.beats_less_one.eq(0)]
         with m.If(beat.valid & beat.ready):
             m.d.sync += [
