@@ -41,7 +41,8 @@ class Drain:
         self._bus, self._windows = bus, windows
         self.results: Log[Results] = Log()
         self.retired: Log[float] = Log()
-        self._collected = self._moved = self._retired = 0.0
+        self._collected = self._moved = 0.0  # the clocks of sum/round and of the store unit
+        self._retired = 0.0
         self._waiting: list[Results] = []
         self._seen = self._unit = 0
         self._queued, self._buffered = Backlog(), Backlog()

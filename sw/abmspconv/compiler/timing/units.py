@@ -77,7 +77,8 @@ class Unit:
         self._released: Log[float] = Log()
         self._leads = [0.0] * arch.nknl
         self._results = 0
-        self._table = self._time = self._words = 0.0
+        self._table = self._time = 0.0  # the clocks of the Q-Table and of the address generator
+        self._words = 0.0
 
     def load(self, ready: Log[tuple[float, int]]) -> Steps[None]:
         """Posts to `ready` whenever the unit can take a task."""
@@ -144,6 +145,7 @@ class Unit:
         yield time, 0
         written, self._words = self._fetcher.words - self._words, self._fetcher.words
         if self._shares_a_port:
+            # A stolen cycle costs nothing to an engine that is waiting, or is about to.
             issuing = min(max(task.positions), cycles) / max(time - self._time, 1)
             time += written * min(issuing, 1) ** 2
         self._time = time
