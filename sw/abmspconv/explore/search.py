@@ -11,15 +11,17 @@ from abmspconv.explore import space
 from abmspconv.explore.area import Area, predict_area
 from abmspconv.explore.budget import Budget
 from abmspconv.network import Network
-from abmspconv.spec.architecture import PRESETS, Architecture
+from abmspconv.spec.architecture import PRESETS, Architecture, ceil_div
 
 _CLIMBS = 3
 _TRIALS = 400
 """Cores that the search may try in the whole budget."""
 _SHARES = (0.8, 0.6, 0.45, 0.3)
 _TRIALS_FOR_SHARE = 40
-_SHAPES = 4
+_SHAPES = 3
 """How many are compiled, beside the front and the presets."""
+_FRONT_POINTS, _SLOWEST = 6, 8
+"""The most cores that are compiled for the front, and how much slower than the best they may be."""
 _DOUBT = 1.3
 """A preset estimated to be this much slower than the best is not compiled."""
 _COMPILING = 0.4
@@ -136,7 +138,9 @@ def _finalists(tried: list[Design], shapes: int) -> list[Design]:
     known = [preset.parameters for preset in PRESETS.values()]
     near = (design for design in tried if design.rank[0] < _DOUBT * tried[0].rank[0])
     presets = [design for design in near if design.architecture.parameters in known]
-    chosen = (*best_shapes(tried, shapes), *_front(tried), *presets)
+    front = [design for design in _front(tried) if design.rank[0] < _SLOWEST * tried[0].rank[0]]
+    spread = front[::-1][:: ceil_div(len(front), _FRONT_POINTS)]
+    chosen = (*best_shapes(tried, shapes), *spread, *presets)
     return list({design.architecture: design for design in chosen}.values())
 
 
