@@ -10,9 +10,9 @@ import workloads
 from abmspconv import compile_model
 
 GROWTHS = (
-    ("Weights", (320, 14, 1), (1012, 14, 1)),
-    ("Pixels", (16, 640, 1), (16, 2024, 1)),
-    ("Batch", (32, 112, 16), (32, 112, 160)),
+    ("Weights", (640, 14, 1), (2024, 14, 1)),
+    ("Pixels", (64, 448, 1), (64, 1417, 1)),
+    ("Batch", (64, 112, 32), (64, 112, 320)),
 )
 """The channels, size and batch of a 3 x 3 layer, and of one that is ten times the job."""
 NOISE = 1.2

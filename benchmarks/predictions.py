@@ -17,6 +17,7 @@ from abmspconv.explore.schemes import scheme_rows, scheme_totals
 from abmspconv.spec.architecture import LIMITS, PRESETS, Architecture
 from abmspconv.spec.devices import RESOURCES
 from abmspconv_hw.synthesis import synthesise
+from abmspconv_sim.jobs import open_executor
 
 table = partial(publish.table, "explore.md")
 SQUEEZENET = workloads.published("squeezenet_pruned_qdq")
@@ -101,7 +102,9 @@ def search() -> None:
     ):
         preset, model = PRESETS[name], compile_model(path, arch=name, batch=8)
         start = time.perf_counter()
-        found = explore([model.network], make_budget(preset.device, use=predict_area(preset)), 8)
+        budget = make_budget(preset.device, use=predict_area(preset))
+        with open_executor() as executor:
+            found = explore([model.network], budget, 8, executor=executor)
         seconds = time.perf_counter() - start
         best, given = found.best.architecture.parameters, preset.parameters
         changes = ", ".join(f"{key} {value}" for key, value in best.items() if value != given[key])

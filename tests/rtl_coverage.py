@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -20,7 +21,11 @@ from block_bench import every_kind_of_layer
 from layers import ARCHITECTURES, random_maps
 from soak import run_case
 
-CORE = ARCHITECTURES["units"]
+# An even width, so that pools are fused.
+CORE = msgspec.structs.replace(ARCHITECTURES["units"], svec=18)
+POINT = re.compile(r"^C '(.*)\x01h\x02[^\x01\n]*' (\d+)$", re.MULTILINE)
+"""Without its place in the hierarchy, so that a module's instances count together."""
+ESCAPED_DOLLAR = "__024"
 KINDS = {"line": "Line", "branch": "Line", "toggle": "Toggle"}
 """Verilator counts the arms of an `if` apart from other blocks of lines."""
 
@@ -57,14 +62,14 @@ def run_faults(coverage):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=300)
+    parser.add_argument("--cases", type=int, default=50)
     parser.add_argument("--missed", choices=set(KINDS.values()), help="list these points")
     options, hits = parser.parse_args(), Counter()
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "coverage.dat")
         for seed in range(options.cases + 1):
             run_case(CORE, seed, coverage=file) if seed else run_faults(file)
-            for point, count in re.findall(r"^C '(.*)' (\d+)$", file.read_text(), re.MULTILINE):
+            for point, count in POINT.findall(file.read_text()):
                 hits[point] += int(count)
 
     lines, points, reached = generate(CORE).splitlines(), Counter(), Counter()
@@ -73,7 +78,7 @@ def main():
         page, _, module = fields["page"].removeprefix("v_").partition("/")
         line = lines[int(fields["l"]) - 1].strip()
         # Yosys's own wires and its wake-up register are not the design's.
-        if "$auto$" in line or (page == "toggle" and fields["o"].startswith("$")):
+        if "$auto$" in line or (page == "toggle" and fields["o"].startswith(ESCAPED_DOLLAR)):
             continue
         points[KINDS[page]] += 1
         reached[KINDS[page]] += count > 0

@@ -50,7 +50,7 @@ def explore(
         int | None, Option(metavar="N", min=1, help="Local processes. Default: one for each core.")
     ] = None,
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Verify on this Dask cluster.")
+        str | None, Option(metavar="ADDRESS", help="Use this Dask cluster instead.")
     ] = None,
     report_file: options.ReportFile = None,
     input_shape: options.InputShape = None,
@@ -66,13 +66,15 @@ def explore(
     from abmspconv.explore.report import exploration_report
     from abmspconv.runtime.model import open_model
     from abmspconv.spec.devices import find_part
+    from abmspconv_sim.jobs import open_executor
+    from abmspconv_sim.verify import verify as measure
 
     batch = 1 if batch is None else batch
     budget = exploring.make_budget(
         device, use=_amounts(use), leave=_amounts(leave), bus_bytes=bus_bytes
     )
-    if not verify and (seeds or jobs or scheduler):
-        raise AbmError("--seeds, --jobs and --scheduler only affect verification: add --verify")
+    if seeds and not verify:
+        raise AbmError("--seeds only affects verification: add --verify")
     if seeds and not find_part(device).nextpnr_option:
         raise AbmError(f"--seeds needs an ECP5: {device} can be counted but not routed")
     options.check_outputs(output, report_file, reading=[*models, *(calibration or [])])
@@ -88,25 +90,18 @@ def explore(
         ).network
         for path in models
     }
-    with progress_bar("Searching") as progress:
-        found = exploring.explore(
-            list(networks.values()), budget, batch, progress, shapes=candidates
-        )
-    chosen, verified = found.best, {}
-    if verify:
-        from abmspconv_sim.jobs import open_executor
-        from abmspconv_sim.verify import verify as measure
-
-        with open_executor(scheduler, jobs) as executor, progress_bar("Verifying") as progress:
-            chosen, verified["verified"] = measure(
-                found,
-                list(networks.values()),
-                batch,
-                executor,
-                count=candidates,
-                seeds=seeds,
-                progress=progress,
+    served, verified = list(networks.values()), {}
+    with open_executor(scheduler, jobs) as executor:
+        with progress_bar("Searching") as progress:
+            found = exploring.explore(
+                served, budget, batch, progress, shapes=candidates, executor=executor
             )
+        chosen = found.best
+        if verify:
+            with progress_bar("Verifying") as progress:
+                chosen, verified["verified"] = measure(
+                    found, served, batch, executor, count=candidates, seeds=seeds, progress=progress
+                )
     report = exploration_report(found, chosen, networks, batch) | verified
     if plots:
         _write_plots(plots, report)

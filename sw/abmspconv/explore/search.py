@@ -1,7 +1,9 @@
 """Hill climbing on the planner's estimate. The cycle model then ranks the finalists."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import geometric_mean
 
 from abmspconv.compiler import compile_network
@@ -156,10 +158,11 @@ def explore(
     progress: Callable[[float], None] = lambda share: None,
     *,
     shapes: int = 0,
+    executor: Executor | None = None,
 ) -> Exploration:
     """Search for the core that serves all these networks fastest. The result is deterministic.
 
-    The finalists include at least the best few `shapes`.
+    The finalists include at least the best few `shapes`, and are compiled by `executor` if given.
     """
     if not all(network.core_steps() for network in networks):
         raise ModelError("a model has no layer that the core can run: `abmspconv check` says why")
@@ -174,7 +177,8 @@ def explore(
 
     tried = search.ranked(search.designs)
     chosen, finalists = _finalists(tried, max(shapes, _SHAPES)), []
-    for design in chosen:
-        finalists.append(_predicted(design, networks, batch))
+    predict = partial(_predicted, networks=networks, batch=batch)
+    for design in executor.map(predict, chosen) if executor else map(predict, chosen):
+        finalists.append(design)
         progress(1 - _COMPILING * (1 - len(finalists) / len(chosen)))
     return Exploration(budget, sorted(finalists, key=lambda design: design.rank), len(tried))
