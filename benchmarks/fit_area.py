@@ -47,11 +47,14 @@ def _non_negative_fit(counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         costs[worst], kept[worst] = 0, False
 
 
+def shaped(shape: tuple[int, ...], device: str = "xc7") -> Architecture:
+    return Architecture(**dict(zip(LIMITS, shape, strict=True)), device=device)
+
+
 def _cores(family: str) -> list[Architecture]:
     """The last is the preset that fills its device."""
     preset = PRESETS[FULL_PRESETS[family]]
-    shapes = (dict(zip(LIMITS, shape, strict=True)) for shape in SHAPES)
-    return [*(Architecture(**shape, device=preset.device) for shape in shapes), preset]
+    return [*(shaped(shape, preset.device) for shape in SHAPES), preset]
 
 
 def fit(family: str, resource: str) -> tuple[dict[str, float], float]:

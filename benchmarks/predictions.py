@@ -14,7 +14,7 @@ from abmspconv import compile_model
 from abmspconv.explore import explore, make_budget
 from abmspconv.explore.area import predict_area
 from abmspconv.explore.schemes import scheme_rows, scheme_totals
-from abmspconv.spec.architecture import LIMITS, PRESETS, Architecture
+from abmspconv.spec.architecture import PRESETS, Architecture
 from abmspconv.spec.devices import RESOURCES
 from abmspconv_hw.synthesis import synthesise
 from abmspconv_sim.jobs import open_executor
@@ -30,10 +30,6 @@ UNSEEN_SHAPES = (
     (1, 8, 2, 20, 512, 1024, 256, 1, 5, 1024, 16),
     (5, 1, 12, 96, 2048, 8192, 1024, 2, 8, 512, 64),
 )
-
-
-def _core(shape: tuple[int, ...], device: str = "xc7") -> Architecture:
-    return Architecture(**dict(zip(LIMITS, shape, strict=True)), device=device)
 
 
 def _title(arch: Architecture) -> str:
@@ -70,7 +66,7 @@ def unseen() -> None:
     cases += [(SQUEEZENET, 1), (workloads.published("mnv2_035_int8"), 1)]
     rows = []
     for shape in UNSEEN_SHAPES:
-        arch = _core(shape)
+        arch = fit_area.shaped(shape)
         errors = np.array([_error(model, arch, batch) for model, batch in cases])
         mean, worst = np.abs(errors).mean(), max(errors, key=abs)
         rows.append([_title(arch), arch.ng, arch.bus_bytes, f"{mean:.1%}", f"{worst:+.1%}"])
@@ -81,7 +77,7 @@ def area() -> None:
     rows = []
     cores = {f"`{name}`": PRESETS[name] for name in ("small", "ulx3s", "paper")}
     for shape, device in zip(UNSEEN_SHAPES[1:], ("lfe5u-85f", "xc7") * 2, strict=True):
-        cores[f"{_title(_core(shape))}, {device}"] = _core(shape, device)
+        cores[f"{_title(fit_area.shaped(shape))}, {device}"] = fit_area.shaped(shape, device)
     for title, core in cores.items():
         predicted, counted = predict_area(core), synthesise(core)
         errors = (predicted[resource] / getattr(counted, resource) - 1 for resource in RESOURCES)

@@ -101,10 +101,8 @@ def synthesise_netlist(verilog: str, device: str, notify: Notify) -> tuple[Path,
     }
     key = fingerprint(yowasp.version("yosys"), *(text.encode() for text in inputs.values()))
     folder = cache_folder("synthesis") / f"{family}-{key}"
-    report = run_yosys(folder, inputs, notify)
-    return folder, cells.count(
-        family, report["modules"][f"\\{DEFAULT_MODULE}"]["num_cells_by_type"]
-    )
+    core = run_yosys(folder, inputs, notify)["modules"][f"\\{DEFAULT_MODULE}"]
+    return folder, cells.count(family, core["num_cells_by_type"])
 
 
 def run_yosys(folder: Path, inputs: dict[str, str], notify: Notify) -> dict:
