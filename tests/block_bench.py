@@ -75,12 +75,16 @@ def descriptors(executable, record):
         words = words[end:]
 
 
-def compile_layer(layer, arch, batch):
-    """The executable, and the fields and following words of each of its windows."""
-    executable = compile_network(make_network(layer), arch, batch)
-    windows = [
+def windows_of(executable):
+    """The fields and following words of each window."""
+    return [
         (fields, words)
         for fields, _, words in descriptors(executable, WINDOW)
         if fields["opcode"] == Opcode.WINDOW
     ]
-    return executable, windows
+
+
+def compile_layer(layer, arch, batch):
+    """The executable, and its windows."""
+    executable = compile_network(make_network(layer), arch, batch)
+    return executable, windows_of(executable)

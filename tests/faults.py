@@ -17,9 +17,9 @@ FAULTS = tomllib.loads((ROOT / "tests/faults.toml").read_text())
 TESTS_FAILED = 1
 
 
-def plant(fault, root):
+def plant(fault):
     """The faulty text of the fault's file."""
-    text = (root / fault["file"]).read_text()
+    text = (ROOT / fault["file"]).read_text()
     assert text.count(fault["right"]) == 1, f"{fault['file']} must say {fault['right']!r} once"
     return text.replace(fault["right"], fault["wrong"])
 
@@ -31,7 +31,7 @@ def is_caught(name):
         for folder in (*PACKAGES, "tests", "examples", "constraints"):
             shutil.copytree(ROOT / folder, copy / folder)
         shutil.copy(ROOT / "pyproject.toml", copy)
-        (copy / fault["file"]).write_text(plant(fault, ROOT))
+        (copy / fault["file"]).write_text(plant(fault))
         result = subprocess.run(
             [sys.executable, "-m", "pytest", "-xq", "--tb=no", *fault["tests"].split()],
             cwd=copy,

@@ -1,6 +1,6 @@
-from faults import FAULTS, ROOT, plant
+from faults import FAULTS, plant
 
 
 def test_every_fault_can_still_be_planted():
     for name, fault in FAULTS.items():
-        compile(plant(fault, ROOT), name, "exec")
+        compile(plant(fault), name, "exec")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from abmspconv.compiler import compile_network
-from abmspconv.spec.program import FETCH, TASK, WINDOW, Opcode
+from abmspconv.spec.program import FETCH, TASK
 from abmspconv.spec.weights import POSITION
-from block_bench import descriptors
+from block_bench import descriptors, windows_of
 from layers import random_network
 from soak import random_architecture
 
@@ -35,15 +35,11 @@ def test_a_fetch_that_may_run_beside_a_window_spares_its_words(seed):
     arch = random_architecture(seed)
     executable = compile_network(random_network(np.random.default_rng(seed)), arch, 1)
     fetches = [fields for fields, *_ in descriptors(executable, FETCH)][:-1]
-    windows = [
-        (fields, words[-fields["tasks"] :])
-        for fields, _, words in descriptors(executable, WINDOW)
-        if fields["opcode"] == Opcode.WINDOW
-    ]
+    windows = windows_of(executable)
     assert windows
-    for index, (window, tasks) in enumerate(windows[:200]):
+    for index, (window, words) in enumerate(windows[:200]):
         in_use = np.zeros(arch.df, bool)
-        in_use[words_read(window, tasks, executable)] = True
+        in_use[words_read(window, words[-window["tasks"] :], executable)] = True
         for fetch in fetches[window["after_fetches"] :]:
             if fetch["after_windows"] > index:
                 break

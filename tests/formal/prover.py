@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from amaranth import Cat, ClockDomain, Fragment, Instance, Module, Signal, Value
-from amaranth.asserts import AnyConst, AnySeq
+from amaranth.asserts import AnySeq
 from amaranth.back import rtlil
 
 from abmspconv_hw.bus.run_control import RESET_CYCLES
@@ -128,10 +128,6 @@ class Proof:
             self.m.d.sync += stage.eq(value)
             value = stage
         return value
-
-    def constant(self, shape):
-        """Any value, but the same one throughout."""
-        return AnyConst(shape)
 
     def count(self, most, up, down=0, *, clear=0):
         total = Signal(range(most + 2))

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 from amaranth import Cat
+from amaranth.asserts import AnyConst
 
 from abmspconv.spec.architecture import (
     OUTSTANDING_BURSTS,
@@ -125,7 +126,7 @@ def test_no_burst_leaves_the_region(tmp_path):
     addresser = Addresser(LEAST, max_beats=READ_BURST_BEATS, tag_bits=1)
     p = Proof(addresser=addresser, reset_cycles=BUS_RESET_CYCLES)
     region, channel = addresser.region, addresser.channel
-    base, size = p.constant(len(region.base)), p.constant(len(region.size))
+    base, size = AnyConst(len(region.base)), AnyConst(len(region.size))
     p.m.d.comb += region.eq(Cat(base, size))
     p.assume(the_region_does_not_wrap=base + size <= 1 << len(base))
 

@@ -29,7 +29,6 @@ def check_queue(p, queue):
         nothing_is_lost=p.ends_within(1, (level != 0) & ~queue.o.valid),
     )
     p.cover(fills=level == DEPTH)
-    return level
 
 
 @pytest.mark.parametrize("kind", [Queue, RegisteredQueue])
