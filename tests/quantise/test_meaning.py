@@ -11,7 +11,7 @@ from abmspconv.quantise import pipeline
 from abmspconv.quantise.grids import Recipe
 from abmspconv.quantise.search import Plan
 from support.float_models import BLOCKS, conv, normal, random_float_model, samples, worst_channel
-from support.onnx_models import Builder, reference
+from support.onnx_models import Builder, Tensor, reference
 
 LIMIT = 0.03
 
@@ -115,12 +115,61 @@ def test_a_score_can_be_high_though_calibration_held_nothing_to_detect():
     assert scores == pytest.approx(0.96, abs=0.02)
 
 
+@pytest.mark.parametrize("shown", [False, True])
+def test_logits_spend_no_steps_where_the_sigmoid_is_flat(shown):
+    """Scores come by way of a Concat with boxes, which keep their range, as logits do if shown."""
+    b = Builder()
+    image = b.raw_input((3, 8, 8))
+    boxes, logits = (b.node("Conv", image, normal(b.rng, 2, 3, 1, 1, gain=40)) for _ in range(2))
+    rows = b.node("Reshape", b.node("Concat", boxes, logits, axis=1), np.int64([0, 4, -1]))
+    parts = [b.node("Slice", rows, *np.int64([[at], [at + 2], [1]])) for at in (0, 2)]
+    model = b.model(parts[0], b.node("Sigmoid", parts[1]), *[logits] * shown)
+    feeds = samples(model)
+    session = InferenceSession(model, backend="golden", calibration=feeds)
+    exact, got = list(reference(model, feeds).values()), session.run(None, feeds)
+    errors = [np.abs(one - other).max() for one, other in zip(exact, got, strict=True)]
+    assert errors[0] < 0.02 * np.abs(exact[0]).max()
+    if shown:
+        assert errors[2] < 0.02 * np.abs(exact[2]).max()
+    stored = session.model.origin.quantised.stored[logits.name]
+    assert (stored.grid.step.max() < 0.07) != shown
+
+
+def test_values_that_all_round_one_way_leave_no_error_in_the_mean(monkeypatch):
+    """Most values lie in a SiLU's trough, which is between two steps. A layer adds up 64."""
+    force(monkeypatch, Recipe.PLAIN)
+    b = Builder()
+    weights, bias = normal(b.rng, 65, 3, 1, 1, gain=0.1), np.full(65, -1.28, "f")
+    bias[-1] = 28
+    trough = b.node("Conv", b.raw_input((3, 8, 8)), weights, bias)
+    trough = b.node("Mul", trough, b.node("Sigmoid", trough))
+    model = b.model(b.node("Conv", trough, np.float32([1] * 64 + [0]).reshape(1, -1, 1, 1)))
+    feeds = samples(model)
+    session = InferenceSession(model, backend="golden", calibration=feeds, accept_loss=True)
+    (exact,), (got,) = reference(model, feeds).values(), session.run(None, feeds)
+    assert got.mean() == pytest.approx(exact.mean(), rel=0.005)
+
+
 def test_pixels_are_held_exactly():
     b = Builder()
     model = b.model(conv(b, b.raw_input((3, 8, 8)), 4))
     pixels = b.rng.integers(0, 256, (16, 3, 8, 8)) / np.float32(255)
     network = quantised(model, {"input0": pixels.astype(np.float32)}).model.network
     assert network.ranges["input0"] == pytest.approx((-0.5 / 255, 255.5 / 255))
+
+
+@pytest.mark.parametrize("sizes", [{"num_outputs": 2}, {"split": (3, 5)}])
+def test_a_widened_map_can_be_split(monkeypatch, sizes):
+    force(monkeypatch, Recipe.PLAIN, copies=2)
+    b = Builder()
+    whole, parts = conv(b, b.raw_input((3, 8, 8)), 8), sizes.get("split", (4, 4))
+    given = [b.constant(np.int64(parts)).name] if "split" in sizes else []
+    even = {} if given else sizes
+    b.nodes.append(onnx.helper.make_node("Split", [whole.name, *given], "ab", axis=1, **even))
+    halves = map(Tensor, "ab", np.split(whole.sample, parts[:1], axis=1))
+    model = b.model(*(conv(b, half, 4) for half in halves))
+    (widened,) = quantised(model).model.quantisation.widened
+    assert widened.tensors == [whole.name]
 
 
 def test_only_the_map_that_needs_it_is_widened():

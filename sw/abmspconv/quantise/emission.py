@@ -32,7 +32,7 @@ class Stored(NamedTuple):
     name: str
     grid: Grid
     copies: int
-    before_table: bool = False  # so its range leaves out what the table ignores
+    trimmed: bool = False  # its range leaves out what a table or a Sigmoid after it ignores
 
     def real(self, integers: np.ndarray) -> np.ndarray:
         shape = (len(integers), -1, self.copies, *integers.shape[2:])
@@ -42,10 +42,14 @@ class Stored(NamedTuple):
 
 
 def emit(
-    maps: Maps, grids: Grids, statistics: Statistics | None, copies: Mapping[Map, int]
+    maps: Maps,
+    grids: Grids,
+    statistics: Statistics | None,
+    copies: Mapping[Map, int],
+    drifts: Mapping[Unit, np.ndarray],
 ) -> tuple[Graph, dict[str, Stored]]:
     """The graph, and its 8-bit tensors by their float names."""
-    return _Emission(maps, grids, statistics, copies).run()
+    return _Emission(maps, grids, statistics, copies, drifts).run()
 
 
 def _scale(grid: Grid) -> float:
@@ -71,8 +75,14 @@ def _sum_weights(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.
 
 class _Emission:
     def __init__(
-        self, maps: Maps, grids: Grids, statistics: Statistics | None, copies: Mapping[Map, int]
+        self,
+        maps: Maps,
+        grids: Grids,
+        statistics: Statistics | None,
+        copies: Mapping[Map, int],
+        drifts: Mapping[Unit, np.ndarray],
     ) -> None:
+        self._drifts = drifts
         self._maps, self._grids, self._statistics, self._copies = maps, grids, statistics, copies
         self._means = statistics.means if statistics else np.zeros(maps.channels)
         source = maps.graph
@@ -159,7 +169,8 @@ class _Emission:
             "QuantizeLinear", source, grid, _scale(grid) if scale is None else scale, output
         )
         origin = self._maps.origins[name][0]
-        self._stored[name] = Stored(output, grid, self._copies.get(origin, 1), bool(origin.table))
+        trimmed = bool(origin.table or np.any(origin.logits))
+        self._stored[name] = Stored(output, grid, self._copies.get(origin, 1), trimmed)
 
     def _host(self, unit: Unit) -> None:
         for node in unit.nodes + unit.absorbed + unit.clips:
@@ -193,10 +204,20 @@ class _Emission:
         scales = {_scale(grid) for grid in grids}
         scale = scales.pop() if len(scales) == 1 else 1.0
         inputs = {name: self._dequantise(name, scale) for name in unit.inputs}
-        if node.op_type in RESHAPES and self._stored[unit.inputs[0]].copies > 1:
-            node = helper.make_node("Flatten", node.input[:1], node.output, node.name)
+        if (copies := self._stored[unit.inputs[0]].copies) > 1:
+            node = self._move_of_copies(node, copies)
         for source, name in zip(self._keep(node, inputs).output, unit.outputs, strict=True):
             self._quantise(source, name, scale)
+
+    def _move_of_copies(self, node: NodeProto, copies: int) -> NodeProto:
+        """The same move, without the sizes that it has for one copy."""
+        if node.op_type in RESHAPES:
+            return helper.make_node("Flatten", node.input[:1], node.output, node.name)
+        if node.op_type == "Split":
+            sizes = [self._maps.graph.value(name).shape[1] * copies for name in node.output]
+            inputs = [node.input[0], self._constant("sizes", sizes, np.int64)]
+            return helper.make_node("Split", inputs, node.output, node.name, axis=1)
+        return node
 
     def _apply(self, source: str, affine: Affine) -> str:
         if (affine.gain != 1).any():
@@ -288,10 +309,13 @@ class _Emission:
         means = self._means[maps.numbers[name]]
         means = means.mean(tuple(set(range(means.ndim)) - {target.axis}))
         means = (by_input(means) - offset) / step
+        drift = by_input(self._drifts.get(unit, np.zeros(1)))
         if node.op_type == "ConvTranspose":
-            means /= math.prod(attribute(node, "strides", []))
+            sparseness = math.prod(attribute(node, "strides", []))
+            means, drift = means / sparseness, drift / sparseness
         gain = by_filter(unit.affine.gain) / by_filter(grid.step)
-        bias = (by_filter(bias) + np.einsum("gfc,gc->gf", weights.sum(axis=3), offset)) * gain
+        shift = np.einsum("gfc,gc->gf", weights.sum(axis=3), offset - drift)
+        bias = (by_filter(bias) + shift) * gain
         bias += (by_filter(unit.affine.offset) - by_filter(grid.offset)) / by_filter(grid.step)
         weights = weights * (gain[:, :, None, None] * step[:, None, :, None]).astype(np.float32)
         copies = (source.copies, self._copies.get(target, 1))

@@ -21,6 +21,10 @@ _RARE = 3.0
 """A range leaves room for a sample that reaches this many standard deviations further."""
 _SURE_LOGIT = 4.0
 """A score can reach 0.98, even if calibration held nothing that the model detects."""
+_CERTAIN_LOGIT = 9.0
+"""Scores past 0.9999 are all alike,"""
+_FAINT_LOGIT = 7.0
+"""and so are those under a thousandth of what their channel reaches in most samples."""
 _BOUNDED = 0.075
 """An input has hard limits if the average sample comes within this share of its range of them."""
 _FINEST_STEP = 1e-20
@@ -66,10 +70,11 @@ class Grid(NamedTuple):
         ends = ((end - self.zero_point) * self.step + self.offset for end in (LOW, HIGH))
         return real.clip(*(end.astype(np.float32) for end in ends))
 
-    def round(self, real: np.ndarray) -> np.ndarray:
-        step, offset = self.step.astype(np.float32), self.offset.astype(np.float32)
+    def round(self, real: np.ndarray, copies: int = 1) -> np.ndarray:
+        step, offset = (self.step / copies).astype(np.float32), self.offset.astype(np.float32)
         steps = (real - offset if offset.any() else real) / step
-        np.rint(steps, out=steps).clip(LOW - self.zero_point, HIGH - self.zero_point, out=steps)
+        ends = ((end - self.zero_point) * copies for end in (LOW, HIGH))
+        np.rint(steps, out=steps).clip(*ends, out=steps)
         steps *= step
         return steps + offset if offset.any() else steps
 
@@ -170,6 +175,11 @@ class Fitter:
             reach = np.minimum(reach, widest + np.abs(widest) * margin)
         if of.scores and reach.sum(axis=0).max() > _SURE_LOGIT / 2:
             reach = np.maximum(reach, [[-np.inf], [_SURE_LOGIT]])
+        if np.any(of.logits):
+            peaks = np.minimum(statistics.usual_reach(of, 0, per_channel=True)[1], 0)
+            useful = np.array(np.broadcast_arrays(_FAINT_LOGIT - peaks, _CERTAIN_LOGIT))
+            trimmed = np.minimum(reach, useful)
+            reach = np.where(of.logits & (trimmed.sum(axis=0) > 0), trimmed, reach)
         # A channel that its Relu has silenced so far may yet speak.
         low, high = of.bounds
         greatest = np.maximum(reach[1], low + reach.sum(axis=0) / 8 * recipe.per_channel)

@@ -16,7 +16,8 @@ from abmspconv.importer.graph import Graph, attribute, reads
 from abmspconv.operators.support.numbers import Quantisation
 from abmspconv.quantise.filters import is_fixed, read_filters
 from abmspconv.quantise.running import Part
-from abmspconv.quantise.units import MOVES, WINDOWED_MOVES, Kind, Unit
+from abmspconv.quantise.scores import host_uses
+from abmspconv.quantise.units import WINDOWED_MOVES, Kind, Unit
 
 
 class Groups[Member]:
@@ -48,6 +49,7 @@ class Map:
     readers: list[Unit] = field(default_factory=list)  # through any moves
     outside: list[Unit | None] = field(default_factory=list)  # the host's; None for an output
     scores: bool = False  # a Sigmoid on the host reads it
+    logits: np.ndarray | bool = False  # for each channel, whether nothing else does
     uniform: bool = False  # some reader needs one step for all that it reads
     anchored: bool = False  # some reader needs real zero at the zero point, as padding does
     given: Quantisation | None = None  # by the model's own DequantizeLinear
@@ -119,6 +121,7 @@ class Maps:
                 self._add(unit.outputs[0], self._read(unit))
         for name in self.numbers:
             self._leave(name)
+        self._find_scores()
 
     def _add(self, name: str, axis: int | None) -> None:
         shape, writer = self.graph.value(name).shape, self.makers.get(name)
@@ -217,14 +220,17 @@ class Maps:
             self._require(name, uniform=pinned, anchored=True)
             for origin in self.origins[name]:
                 origin.outside += outside + [None] * (name in self.graph.outputs)
-                origin.scores |= any(map(self._makes_scores, outside))
 
-    def _makes_scores(self, unit: Unit) -> bool:
-        kind = unit.nodes[0].op_type if unit.nodes else ""
-        after = (reader for name in unit.outputs for reader in self.readers[name])
-        return (kind, len(unit.nodes)) == ("Sigmoid", 1) or (
-            kind in MOVES and any(map(self._makes_scores, after))
-        )
+    def _find_scores(self) -> None:
+        written = {
+            name: numbers
+            for name, numbers in self.numbers.items()
+            if name not in self.rounded or not self.rounded[name].from_host
+        }
+        scored, otherwise = host_uses(self.graph, self.units, written, self.channels)
+        for of in self.rounded.values():
+            of.scores = bool(scored[of.numbers].any())
+            of.logits = scored[of.numbers] & ~otherwise[of.numbers] & (not of.readers)
 
     def trained(self, family: list[Map]) -> list[Quantisation]:
         """Those of the model's own QuantizeLinear nodes that read a family, the widest first."""

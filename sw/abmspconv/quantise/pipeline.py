@@ -11,6 +11,7 @@ from abmspconv.errors import ModelError
 from abmspconv.importer.graph import CONVERSIONS, Graph, needed, reads, writes
 from abmspconv.quantise import fidelity
 from abmspconv.quantise.batch_axis import free_batch
+from abmspconv.quantise.drift import measure_drift
 from abmspconv.quantise.emission import Stored, emit
 from abmspconv.quantise.filters import is_fixed
 from abmspconv.quantise.grids import Fitter, Grids
@@ -91,7 +92,7 @@ def _ends_quantised(maps: Maps, name: str) -> bool:
 def outline(graph: Graph) -> Graph:
     """The form that quantising gives, with scales that mean nothing. It shows where nodes run."""
     maps = _maps(graph)
-    return emit(maps, Grids(maps), None, {})[0]
+    return emit(maps, Grids(maps), None, {}, {})[0]
 
 
 def quantise(
@@ -119,7 +120,9 @@ def quantise(
     fitter = Fitter(maps, model, statistics)
 
     def build(plan: Plan, errors: list[OutputError]) -> Quantised:
-        result, stored = emit(maps, fitter.fit(plan.recipes, plan.copies), statistics, plan.copies)
+        grids = fitter.fit(plan.recipes, plan.copies)
+        drifts = measure_drift(maps, model, grids, plan.copies, fitted)
+        result, stored = emit(maps, grids, statistics, plan.copies, drifts)
         record = _record(prober.costs, plan, len(samples), held, errors)
         return Quantised(
             result,
@@ -167,7 +170,7 @@ def layer_errors(quantised: Quantised, samples: Samples) -> dict[str, float]:
     for sample in samples:
         floats, integers = exact.run(sample), rounded.run(sample)
         for row, (name, held) in zip(sums, stored.items(), strict=True):
-            wanted = held.grid.clip(floats[name]) if held.before_table else floats[name]
+            wanted = held.grid.clip(floats[name]) if held.trimmed else floats[name]
             row += np.square(held.real(integers[held.name]) - wanted).sum(), np.square(wanted).sum()
     ratios = np.sqrt(sums[:, 0] / np.maximum(sums.max(axis=1), 1e-30))
     return dict(zip(stored, ratios.tolist(), strict=True))

@@ -105,8 +105,13 @@ class FloatModel:
             self._step(unit, tensors, watch)
         return tensors
 
-    def rerun(self, exact: Tensors, roundings: Mapping[str, Rounding]) -> Tensors:
-        """A run with some tensors rounded. Only the units that follow those run again."""
+    def rerun(
+        self,
+        exact: Tensors,
+        roundings: Mapping[str, Rounding],
+        only: Callable[[Unit], bool] = lambda unit: True,
+    ) -> Tensors:
+        """A run with some tensors rounded. Of the units that follow those, `only` run again."""
         tensors, changed = dict(exact), set()
 
         def apply(names: Iterable[str]) -> None:
@@ -117,7 +122,7 @@ class FloatModel:
 
         apply(self._graph.inputs)
         for unit in self._parts:
-            if changed.intersection(unit.inputs):
+            if changed.intersection(unit.inputs) and only(unit):
                 self._step(unit, tensors, None)
                 changed.update(unit.outputs)
             apply(unit.outputs)

@@ -123,8 +123,8 @@ class Costs:
         if unit.kind is Kind.TABLE:
             held = [n for node in unit.nodes for n in reads(node) if n in self._maps.constants]
             return all(math.prod(graph.value(name).shape) == 1 for name in held)
-        if kind == "Concat":
-            return attribute(unit.nodes[0], "axis") % len(after) == 1
+        if kind in ("Concat", "Split"):
+            return attribute(unit.nodes[0], "axis", 0) % len(after) == 1
         if kind in RESHAPES:
             return after == before[:2]
         if unit.kind is Kind.PRODUCT:
