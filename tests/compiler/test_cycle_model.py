@@ -14,18 +14,6 @@ from support.onnx_models import DEMO_MODEL
 from support.random_networks import random_network
 from support.shipped import DEMO_IMAGES
 
-KNOWN_MISSES = {
-    "tiny": "its rings hold less than two tasks, and leave the bus idle more than the model does",
-    "wide-bus": "the tasks of a window can pile up on one unit, where the model spreads them",
-}
-
-
-def require_three_percent(error, name):
-    """The cores that are known to miss are reported as such, and still held to 5%."""
-    if name in KNOWN_MISSES and 0.03 <= error < 0.05:
-        pytest.xfail(f"{error:.1%} out: {KNOWN_MISSES[name]}")
-    assert error < 0.03
-
 
 @pytest.mark.parametrize("batch", [1, 5])
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -33,7 +21,7 @@ def test_the_demo_is_predicted_within_three_percent(name, batch):
     with InferenceSession(DEMO_MODEL, arch=ARCHITECTURES[name]) as session:
         session.run(None, {"image": np.load(DEMO_IMAGES)[:batch]})
     report = session.report
-    require_three_percent(abs(report["predicted_cycles"] / report["cycles"] - 1), name)
+    assert report["predicted_cycles"] == pytest.approx(report["cycles"], rel=0.03)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -47,7 +35,7 @@ def test_layers_of_every_kind_are_predicted(name):
             (step,), executable = network.core_steps(), compile_network(network, arch, 2)
             result = Driver(device, executable).run(0, step, random_maps(rng, step.inputs, 2))
             errors.append(abs(executable.predicted_cycles / result.counters["cycles"] - 1))
-    require_three_percent(np.mean(errors), name)
+    assert np.mean(errors) < 0.03
 
 
 @pytest.mark.parametrize("core", range(20))

@@ -51,10 +51,12 @@ class _Reader:
 
     def read(self, time: float, words: int) -> float:
         """When some words have been taken, from `time` on."""
-        arrivals, left = self._arrivals, self._left
+        arrivals, left, progress = self._arrivals, self._left, self._progress
         while words >= left:
             time, words, left = max(time, arrivals.popleft()) + left, words - left, self._burst
-            arrivals.append(time - 1 + latencies.REFILL_CYCLES + self._progress.queue)
+            # The queue that there is now will have gone by the end of a round trip.
+            queue = progress.queue * (time - progress.now < latencies.READ_CYCLES)
+            arrivals.append(time - 1 + latencies.REFILL_CYCLES + queue)
         self._left = left - words
         return max(time, arrivals[0]) + words if words else time
 

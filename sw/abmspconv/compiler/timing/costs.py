@@ -6,6 +6,8 @@ Time on the bus is in cycles: a burst takes one more than its beats. Weights are
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from abmspconv.ir.program import Fetch, Tasks, Window
 from abmspconv.spec import latencies
 from abmspconv.spec.architecture import (
@@ -15,6 +17,7 @@ from abmspconv.spec.architecture import (
     OUTSTANDING_BURSTS,
     READ_BURST_BEATS,
     RESULT_SLOTS,
+    RUN_DEPTH,
     STORE_DEPTH,
     WRITE_BURST_BEATS,
     Architecture,
@@ -60,6 +63,7 @@ class Weights(NamedTuple):
     room: float  # in empty rings
     held: float  # of that room, by the filters that are being replayed
     lead: float  # that must have arrived beyond those used, so that no first vector waits
+    unblocking: float  # the share of the window that makes room for a burst in full rings
 
 
 class Pace(NamedTuple):
@@ -76,6 +80,7 @@ class Work(NamedTuple):
     mean: Pace
     engines: list[Pace]
     overhang: float  # by which the last unit ends after the mean one
+    head_start: float  # of the mean one's cycles, those that pass while it waits for features
 
 
 class Results(NamedTuple):
@@ -151,17 +156,22 @@ def _weights(
 ) -> tuple[Weights, float]:
     """And the cycles that an engine waits, in all, for filters too long to be loaded ahead."""
     runs, positions = window.tasks.run_rows.tolist(), window.tasks.position_rows.tolist()
-    bursts, fits = 0, []
-    for rows, depth in ((runs, arch.dq), (positions, arch.dw)):
+    bursts, rings = 0, []
+    # A Q-Table queues runs ahead of the engine, and unless it will replay them they leave its ring.
+    queued = RUN_DEPTH * (window.vectors == 1)
+    for rows, depth, beyond in ((runs, arch.dq, queued), (positions, arch.dw, 0)):
         refill = arch.refill_rows(depth)
-        bursts += sum(ceil_div(count, refill) for count in rows)
-        fits.append((depth / arch.row_entries - refill / 2) / sum(rows))
+        bursts += (own := sum(ceil_div(count, refill) for count in rows))
+        # Even a short burst waits until a whole one would fit.
+        usable = (depth + beyond) / arch.row_entries - refill + sum(rows) / own / 2
+        rings.append((usable / sum(rows), 1 / own / 2))
+    fits, unblocking = min(rings)
     beats, program = (sum(runs) + sum(positions)) * arch.row_beats, _program_cycles(words, arch)
-    traffic = Traffic.of(beats, bursts, beats * min(fits) * arch.ncu, program)
+    traffic = Traffic.of(beats, bursts, beats * fits * arch.ncu, program)
 
     # These are for one unit, with one filter on each of its engines.
     filters = max(share.filters for share in shares)
-    room, each = traffic.total * min(fits), traffic.total / filters
+    room, each = traffic.total * fits, traffic.total / filters
     vector = max(share.cycles for share in shares) / filters
     held = min(each * (window.vectors > 1), room - traffic.burst / 2)
     ahead, late = room - held, 0.0
@@ -173,11 +183,12 @@ def _weights(
     lead = max(lead, min(runs[0], arch.refill_rows(arch.dq)) * arch.row_beats * units)
     lead = max(lead + program - HEADER_ENTRIES, 0)
     lead = min(lead, (ahead - traffic.burst / 4) * arch.ncu)
-    return Weights(traffic, program, room * arch.ncu, held * arch.ncu, lead), late * (filters - 1)
+    weights = Weights(traffic, program, room * arch.ncu, held * arch.ncu, lead, unblocking)
+    return weights, late * (filters - 1)
 
 
-def _pace(window: Window, share: _Share, late: float, odd: bool, arch: Architecture) -> Pace:
-    """An `odd` engine shares its port with the FT-Buffer's writes."""
+def _pace(window: Window, share: _Share, late: float, odd: float, arch: Architecture) -> Pace:
+    """In an `odd` share of the units, this engine's port also takes the FT-Buffer's writes."""
     if not share.filters:
         return Pace(0, 0, 0)
     vectors, tasks = window.vectors, len(window.tasks.run_rows)
@@ -197,18 +208,18 @@ def _work(
     window: Window, shares: list[_Share], weights: Weights, late: float, arch: Architecture
 ) -> Work:
     # With an odd number in each unit, the same engine is odd in one unit and even in the next.
-    every = arch.ncu > 1 and arch.nknl % 2 == 1
-    engines = [
-        _pace(window, share, late, every or number % 2 == 1, arch)
-        for number, share in enumerate(shares)
-    ]
+    odd = (np.arange(arch.engines) % 2).reshape(arch.ncu, -1).mean(axis=0).tolist()
+    engines = [_pace(window, each, late, own, arch) for each, own in zip(shares, odd, strict=True)]
     busy = [pace for pace in engines if pace.cycles]
     cycles, accumulating, steal = (sum(each) / len(busy) for each in zip(*busy, strict=True))
     slowest, tasks = max(busy).cycles, len(window.tasks.run_rows)
     # No engine gets further ahead of the slowest than the rings reach.
     cycles = max(cycles, slowest * (1 - weights.room / weights.traffic.total / 2))
-    overhang = slowest * (-tasks % arch.ncu) / tasks
-    return Work(Pace(cycles, accumulating, steal), engines, overhang)
+    # Units that are all waiting take the tasks in turn.
+    loads = np.bincount(np.arange(tasks) % arch.ncu, window.tasks.cycles.max(axis=1), arch.ncu)
+    overhang = slowest * float(loads.max() / max(loads.mean(), 1) - 1)
+    head_start = min(cycles - accumulating, HEADER_ENTRIES + latencies.TASK_GAP_CYCLES)
+    return Work(Pace(cycles, accumulating, steal), engines, overhang, head_start)
 
 
 def _results(window: Window, total: int, work: Work, arch: Architecture) -> Results:

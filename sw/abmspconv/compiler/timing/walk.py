@@ -69,8 +69,7 @@ class _Engines:
 
 def _refill_cycles(cost: WindowCost) -> float:
     """From the start of a window until full rings have had room for a burst, and have got it."""
-    traffic = cost.weights.traffic
-    return cost.work.mean.cycles * traffic.burst / 2 / traffic.total + latencies.RING_CYCLES
+    return cost.work.mean.cycles * cost.weights.unblocking + latencies.RING_CYCLES
 
 
 class Walk:
@@ -117,11 +116,11 @@ class Walk:
         progress = self._progress
         if self._working >= len(progress.dealt):
             return False
-        _, fetches, windows = self._outline.windows[self._working]
+        cost, fetches, windows = self._outline.windows[self._working]
         if fetches >= len(progress.fetched) or windows >= len(progress.retired):
             return False
         ready = max(progress.fetched[fetches], progress.retired[windows]) + latencies.READY_CYCLES
-        engines = self._engines
+        ready, engines = ready - cost.work.head_start, self._engines
         engines.ready = max(ready, progress.dealt[self._working], self._supplied)
         engines.started, engines.stolen = progress.now, 0.0
         return self._has_started(ready)
