@@ -166,7 +166,7 @@ def test_a_widened_map_can_be_split(monkeypatch, sizes):
     given = [b.constant(np.int64(parts)).name] if "split" in sizes else []
     even = {} if given else sizes
     b.nodes.append(onnx.helper.make_node("Split", [whole.name, *given], "ab", axis=1, **even))
-    halves = map(Tensor, "ab", np.split(whole.sample, parts[:1], axis=1))
+    halves = map(Tensor, "ab", np.split(whole.sample, parts[:1], axis=1), strict=True)
     model = b.model(*(conv(b, half, 4) for half in halves))
     (widened,) = quantised(model).model.quantisation.widened
     assert widened.tensors == [whole.name]

@@ -46,6 +46,10 @@ def _of_plan(plan, arch):
         "chunked": isinstance(plan, ChunkedPlan),
         "inputs across the lanes": isinstance(plan, DotPlan),
         "chain, resident": len(links) > 1 and plan.tiling.resident,
+        "pool of one writer's channels": any(
+            link.layer.channels and link.layer.origin[0] and link.layer.strides != (1, 1)
+            for link in links
+        ),
         "chain, in tiles": len(links) > 1 and not plan.tiling.resident,
         "cascade": len(plan.chain.cascades) < len(links),
         "map both kept and stored": any(link.kept and link.stored for link in links),

@@ -81,11 +81,10 @@ def build_bitstream(
     counts = cells.count("ecp5", report["modules"]["\\top"]["num_cells_by_type"])
     synthesis.require_fit(counts, chip.device)
     settings = f"seed{seed}.config"
-    options = [str(find_part(chip.device).nextpnr_option), "--package", chip.package]
-    options += ["--speed", chip.speed, "--lpf", "top.lpf", "--textcfg", settings]
-    fmax_mhz = require_timing(
-        synthesis.run_nextpnr(folder, options, seed, notify), design.clock_mhz
-    )
+    options = ["--package", chip.package, "--speed", chip.speed]
+    options += ["--lpf", "top.lpf", "--textcfg", settings]
+    clocks = synthesis.run_nextpnr(folder, find_part(chip.device), options, seed, notify)
+    fmax_mhz = require_timing(clocks, design.clock_mhz)
     bitstream = folder / f"seed{seed}.bit"
     yowasp.run("ecppack", [settings, bitstream.name], folder, notify)
     return bitstream.read_bytes(), Resources(**counts, fmax_mhz=fmax_mhz, seed=seed)

@@ -1,6 +1,7 @@
 """Area from Yosys, and the clock from nextpnr after routing."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -102,8 +103,8 @@ def synthesise_verilog(
         return Resources(**counts)
     require_fit(counts, device)
     seed = DEFAULT_SEED if seed is None else seed
-    options = [str(part.nextpnr_option), *ALONE_OPTIONS]
-    slowest = min(clock.achieved for clock in run_nextpnr(folder, options, seed, notify).values())
+    clocks = run_nextpnr(folder, part, ALONE_OPTIONS, seed, notify)
+    slowest = min(clock.achieved for clock in clocks.values())
     return Resources(**counts, fmax_mhz=round(slowest, 2), seed=seed)
 
 
@@ -182,19 +183,22 @@ def _finished(report: Path) -> dict | None:
         return None
 
 
-def _sited(folder: Path, name: str, options: list[str], seed: int) -> str:
+def _sited(folder: Path, name: str, part: Part, seed: int) -> str:
     """The name of the netlist to route: a copy with its RAMs' sites fixed, if they need that."""
     # It needs SciPy, which only the `synth` extra installs.
     from abmspconv_hw.flow.floorplan import DIE_85F, fix_sites
 
-    on_85f = any(option.endswith("85k") for option in options)
-    fixed = on_85f and fix_sites(folder / "netlist.json", folder / name, DIE_85F, seed)
+    if not str(part.nextpnr_option).endswith("85k"):
+        return "netlist.json"
+    fixed = fix_sites(folder / "netlist.json", folder / name, DIE_85F, seed)
     return name if fixed else "netlist.json"
 
 
-def run_nextpnr(folder: Path, options: list[str], seed: int, notify: Notify) -> dict[str, Clock]:
+def run_nextpnr(
+    folder: Path, part: Part, own: Sequence[str], seed: int, notify: Notify
+) -> dict[str, Clock]:
     """Route the folder's netlist.json, unless that is done, and return its clocks by name."""
-    options = [*options, *PLACER_OPTIONS, "--seed", str(seed)]
+    options = [str(part.nextpnr_option), *own, *PLACER_OPTIONS, "--seed", str(seed)]
     name = f"route-seed{seed}-{fingerprint(flow(), options)[:8]}"
     log, result = folder / f"{name}.log", folder / f"{name}.json"
     with FileLock(folder / f"{name}.lock"):
@@ -203,7 +207,7 @@ def run_nextpnr(folder: Path, options: list[str], seed: int, notify: Notify) -> 
             f"{'Reusing the route' if report else 'Routing, which can take half an hour,'} in {log}"
         )
         if report is None:
-            source = _sited(folder, f"{name}-netlist.json", options, seed)
+            source = _sited(folder, f"{name}-netlist.json", part, seed)
             options += ["--json", source, "--report", result.name, "--timing-allow-fail"]
             options += ["--detailed-timing-report"]
             yowasp.run("nextpnr_ecp5", ["-q", "-l", log.name, *options], folder, notify)

@@ -1,6 +1,7 @@
 """The one pass from a core step's layers to stages.
 
-Copies and activations go into their neighbours, and a 2 x 2 max pool joins the stage before.
+Copies and activations go into their neighbours, and a 2 x 2 max pool joins the stage before. A pool
+of a Concat is shared out among the Concat's writers.
 """
 
 from collections import Counter
@@ -22,11 +23,45 @@ def fuse(step: CoreStep) -> list[Stage]:
     stages: list[Stage] = []
     for index, (layer, copies) in kept.items():
         stage = Stage(index, _without_idle_taps(layer), copies=copies)
-        if stages and readers[layer.source.name] == 1 and _halves(layer, stages[-1].writer):
+        alone = readers[layer.source.name] == 1
+        if alone and stages and _halves(layer, stages[-1].writer):
             stages[-1] = replace(stages[-1], outgoing=(stage,))
+        elif alone and (writers := _joined(layer, stages)):
+            for at in reversed(writers):
+                part = _share(stage.producer, stages[at].writer.area[0])
+                stages.insert(at + 1, Stage(index, part, copies=copies * (at == writers[-1])))
         else:
             stages.append(stage)
     return stages
+
+
+def _joined(pool: Layer, stages: list[Stage]) -> list[int]:
+    """The stages that each write some whole channels for a pool, if it has several such writers."""
+    if pool.weighted or pool.strides == (1, 1) or pool.channels or pool.second:
+        return []
+    if not pool.groups == pool.filters == pool.source.map_shape[0]:
+        return []
+    writers = {at: s.writer for at, s in enumerate(stages) if s.writer.target == pool.source}
+    whole = all(
+        layer.spacing[0] == 1 and layer.size == pool.source.map_shape[1:]
+        for layer in writers.values()
+    )
+    covered = sum(layer.filters for layer in writers.values()) == pool.filters
+    return list(writers) if whole and covered and len(writers) > 1 else []
+
+
+def _share(pool: Layer, channels: slice) -> Layer:
+    """The same layer, for some of its channels."""
+    listed = tuple(range(pool.filters)[channels])
+    each = ["weights", "weight_zero_points", "bias", "scale"]
+    each += ["table"] if pool.table is not None and len(pool.table) > 1 else []
+    return replace(
+        pool,
+        channels=listed,
+        groups=len(listed),
+        origin=(pool.origin[0] + listed[0] * pool.spacing[0], *pool.origin[1:]),
+        **{name: getattr(pool, name)[channels] for name in each},
+    )
 
 
 def _without_idle_taps(layer: Layer) -> Layer:

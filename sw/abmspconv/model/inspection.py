@@ -27,8 +27,8 @@ def memory_map(model: CompiledModel) -> list[Region]:
     network, executable = model.network, model.executable()
     regions = [
         Region(work.weights_address, work.weights_bytes, "weights", layer.name)
-        for layer, work, *_ in scheduled_layers(network, executable)
-        if work
+        for layer, parts, *_ in scheduled_layers(network, executable)
+        for work in parts
     ]
     programs = {}
     for index, segment in enumerate(executable.segments):

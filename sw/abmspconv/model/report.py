@@ -30,38 +30,37 @@ class Counters:
 
 
 class Scheduled(NamedTuple):
-    """A layer and its stage. One that is fused has none, but names the layer that has."""
+    """A layer and the stages that it leads. One that leads none names the layer that it joined."""
 
     layer: Layer
-    work: LayerWork | None  # none if the engines do nothing for it
-    stage: StageSummary | None
-    key: tuple[int, int] | None  # step and stage
+    work: list[LayerWork]  # for each part of it that needs the engines
+    stages: dict[tuple[int, int], StageSummary]  # by step and place
     fused_into: str | None
     lane_cycles: np.ndarray
-    """For an image, in the whole stage: those that the weights need, and those spent in place of
-    multiplies."""
+    """For an image, in all of those stages: those that the weights need, and those spent in place
+    of multiplies."""
 
 
 def scheduled_layers(network: Network, executable: Executable) -> Iterator[Scheduled]:
     """Every layer, in the network's order."""
     steps = zip(network.core_steps(), executable.segments, strict=True)
     for index, (step, segment) in enumerate(steps):
-        places = {stage.layer: place for place, stage in enumerate(segment.stages)}
         hosts = {at: stage.layer for stage in segment.stages for at in stage.fused}
-        work = {own.layer: own for stage in segment.stages for own in stage.work}
+        led, work = defaultdict(dict), defaultdict(list)
+        cycles = np.zeros((len(step.layers), 2))
+        for place, stage in enumerate(segment.stages):
+            led[stage.layer][index, place] = stage
+            for own in stage.work:
+                work[own.layer].append(own)
+                pixels = step.layers[own.layer].pixels
+                cycles[stage.layer] += own.positions * pixels, own.second_terms * pixels
         for at, layer in enumerate(step.layers):
-            if at not in places:
-                host = step.layers[hosts[at]].name
-                yield Scheduled(layer, work.get(at), None, None, host, np.zeros(2))
-                continue
-            stage = segment.stages[places[at]]
-            terms = np.array([(own.positions, own.second_terms) for own in stage.work])
-            cycles = [step.layers[own.layer].pixels for own in stage.work] @ terms.reshape(-1, 2)
-            yield Scheduled(layer, work.get(at), stage, (index, places[at]), None, cycles)
+            host = None if at in led else step.layers[hosts[at]].name
+            yield Scheduled(layer, work[at], led[at], host, cycles[at])
 
 
 def _layer_row(scheduled: Scheduled, images: int, starts: int) -> Report:
-    layer, work, stage = scheduled.layer, scheduled.work, scheduled.stage
+    layer, work, stages = scheduled.layer, scheduled.work, scheduled.stages.values()
     weights = layer.weights.size if layer.weighted else 0
     non_zero = np.count_nonzero(layer.weights != layer.weight_zero_points[:, None, None, None])
     outputs = layer.pixels * images if layer.weighted else 0
@@ -75,12 +74,12 @@ def _layer_row(scheduled: Scheduled, images: int, starts: int) -> Report:
         "fused_into": scheduled.fused_into,
         "weights": weights,
         "zero_weights": weights - int(non_zero) if weights else 0,
-        "encoded_bytes": work.weights_bytes if work else 0,
+        "encoded_bytes": sum(own.weights_bytes for own in work),
         "dense_ops": 2 * weights * outputs,
-        "accumulates": work.positions * outputs if work else 0,
-        "extra_accumulates": work.second_terms * outputs if work else 0,
-        "multiplies": work.runs * outputs if work else 0,
-        "predicted_cycles": stage.predicted_cycles * starts if stage else 0,
+        "accumulates": sum(own.positions for own in work) * outputs,
+        "extra_accumulates": sum(own.second_terms for own in work) * outputs,
+        "multiplies": sum(own.runs for own in work) * outputs,
+        "predicted_cycles": sum(stage.predicted_cycles for stage in stages) * starts,
     }
 
 
@@ -161,7 +160,7 @@ def run_report(
     if counters is not None:
         layers = list(scheduled_layers(model.network, model.executable(report["batch"])))
         for row, layer in zip(report["layers"], layers, strict=True):
-            own = counters.stages[layer.key] if layer.key else {}
+            own = sum((counters.stages[key] for key in layer.stages), Counter[str]())
             row |= _measured(own, layer.lane_cycles * images, model.architecture)
         lane_cycles = sum((layer.lane_cycles * images for layer in layers), np.zeros(2))
         report |= _measured(counters.total, lane_cycles, model.architecture)

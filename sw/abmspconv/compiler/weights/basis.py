@@ -17,6 +17,8 @@ _CANDIDATES = 6
 """How many magnitudes are tried for each place in the basis."""
 _SHARPNESS = 8
 """Short FIFOs hide the multiplier only if it has time to spare, so a close race is slower."""
+_LONG_TURNS = 80
+"""Past this many cycles of the multiplier, runs even each other out and the race is sharper."""
 _ENTRY_CYCLES = 0.1
 """A charge for the bus's time over each run and position."""
 _HEADROOM = 1.15
@@ -24,7 +26,9 @@ _HEADROOM = 1.15
 
 
 def _cycles(positions: np.ndarray, runs: int, ng: int) -> np.ndarray:
-    race = (positions**_SHARPNESS + float(ng * runs) ** _SHARPNESS) ** (1 / _SHARPNESS)
+    turns = ng * runs
+    power = _SHARPNESS * max(1, turns / _LONG_TURNS)
+    race = turns * np.exp(np.logaddexp(0, power * np.log(positions / turns)) / power)
     return race + _ENTRY_CYCLES * (positions + runs)
 
 
