@@ -129,3 +129,12 @@ def test_pictures_are_mirrored_and_cropped_and_other_data_is_not(order):
 def test_ties_and_zeros_do_not_upset_the_count_that_is_kept():
     scores = np.float32([0, 2, 2, 2, 5, 0])
     assert [largest(scores, count).sum() for count in range(7)] == [0, 1, 2, 3, 4, 4, 4]
+
+
+def test_a_wide_layer_whose_inputs_are_much_alike_loses_little():
+    """Its covariance is ill-conditioned, as that of a flattened map is."""
+    b = Builder()
+    rng, x = b.rng, b.raw_input((1536,), name="x")
+    mixing, weights = normal(rng, 6, 1536) + 1, normal(rng, 1536, 16)
+    images, unseen = (normal(rng, n, 6) @ mixing + normal(rng, n, 1536) / 20 for n in (256, 64))
+    assert pruned_error(b.model(b.node("MatMul", x, weights)), images, unseen, [0.5]) < 0.01

@@ -28,16 +28,26 @@ def worth(objective: Objective) -> np.ndarray:
     return objective.importance * objective.variances
 
 
-def _inverse(matrices: np.ndarray) -> np.ndarray:
-    """Of positive definite matrices, by halves. numpy's own is in float64, and far slower."""
+def _whitener(matrices: np.ndarray) -> np.ndarray:
+    """The inverse of each Cholesky factor, by halves."""
     half = matrices.shape[-1] // 2
     if half < 64:
-        return np.linalg.inv(matrices)
-    first = _inverse(matrices[..., :half, :half])
-    solved = first @ matrices[..., :half, half:]
-    second = _inverse(matrices[..., half:, half:] - matrices[..., half:, :half] @ solved)
-    corner = -solved @ second
-    return np.block([[first - corner @ solved.mT, corner], [corner.mT, second]])
+        return np.linalg.inv(np.linalg.cholesky(matrices))
+    result = np.zeros_like(matrices)
+    result[..., :half, :half] = first = _whitener(matrices[..., :half, :half])
+    below = matrices[..., half:, :half] @ first.mT
+    result[..., half:, half:] = second = _whitener(matrices[..., half:, half:] - below @ below.mT)
+    result[..., half:, :half] = -second @ (below @ first)
+    return result
+
+
+def _inverse(matrices: np.ndarray) -> np.ndarray:
+    """Of positive definite matrices. numpy's own is in float64, and far slower.
+
+    Halving the matrices themselves, and not their factors, would square float32's error.
+    """
+    whitener = _whitener(matrices)
+    return whitener.mT @ whitener
 
 
 def sparsify(
