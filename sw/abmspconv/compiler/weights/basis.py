@@ -16,23 +16,21 @@ _UNMADE = 6
 _CANDIDATES = 6
 """How many magnitudes are tried for each place in the basis."""
 _SHARPNESS = 8
-"""Short FIFOs hide the multiplier only if it has time to spare, so a close race is slower."""
-_LONG_TURNS = 80
-"""Past this many cycles of the multiplier, runs even each other out and the race is sharper."""
+"""Short FIFOs hide the multiplier only if it has time to spare, so a close race is slower. A second
+place in them makes the race twice as sharp."""
 _ENTRY_CYCLES = 0.1
 """A charge for the bus's time over each run and position."""
 _HEADROOM = 1.15
 """A filter is left alone if its multiplier could be this much slower."""
 
 
-def _cycles(positions: np.ndarray, runs: int, ng: int) -> np.ndarray:
-    turns = ng * runs
-    power = _SHARPNESS * max(1, turns / _LONG_TURNS)
-    race = turns * np.exp(np.logaddexp(0, power * np.log(positions / turns)) / power)
+def _cycles(positions: np.ndarray, runs: int, ng: int, fifo_depth: int) -> np.ndarray:
+    power = _SHARPNESS * min(fifo_depth, 2)
+    race = (positions**power + float(ng * runs) ** power) ** (1 / power)
     return race + _ENTRY_CYCLES * (positions + runs)
 
 
-def _choose(repeats: np.ndarray, ng: int, max_positions: int) -> np.ndarray:
+def _choose(repeats: np.ndarray, ng: int, fifo_depth: int, max_positions: int) -> np.ndarray:
     """For each filter and magnitude, the fewest terms of the filter's basis that make it.
 
     `repeats` counts the weights of each. A basis grows by whichever magnitude saves the most terms,
@@ -56,7 +54,7 @@ def _choose(repeats: np.ndarray, ng: int, max_positions: int) -> np.ndarray:
         best = positions.argmin(axis=1)
         after, positions = after[rows, best], positions[rows, best].astype(np.float64)
         whole = ~((after == _UNMADE) & (repeats > 0)).any(axis=1) & (positions <= allowed)
-        now = np.where(whole, _cycles(positions, runs, ng), np.inf)
+        now = np.where(whole, _cycles(positions, runs, ng, fifo_depth), np.inf)
         grows = (now < cycles) | np.isinf(cycles)
         own, repeats, allowed, cycles = (each[grows] for each in (own, repeats, allowed, now))
         terms[own] = after[grows]
@@ -98,7 +96,7 @@ def _spell(repeats: np.ndarray, terms: np.ndarray, ng: int) -> np.ndarray:
 
 
 def rewrite_rare(
-    filters: np.ndarray, values: np.ndarray, *, ng: int, max_positions: int
+    filters: np.ndarray, values: np.ndarray, *, ng: int, fifo_depth: int, max_positions: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split some of the non-zero weights `values`, which belong to `filters`, into several terms.
 
@@ -115,7 +113,7 @@ def rewrite_rare(
     slow = (_HEADROOM * ng * distinct > repeats.sum(axis=1)) & (distinct > 2)
     if not slow.any():
         return weights, values
-    spelt = _spell(repeats[slow], _choose(repeats[slow], ng, max_positions), ng)
+    spelt = _spell(repeats[slow], _choose(repeats[slow], ng, fifo_depth, max_positions), ng)
     own = np.flatnonzero(slow[filters])
     terms = spelt[(np.cumsum(slow) - 1)[filters[own]], magnitudes[own]] * np.sign(values[own, None])
     firsts, (weight, place) = values.copy(), np.nonzero(terms[:, 1:])

@@ -96,13 +96,16 @@ def encode_lists(
     max_positions: int,
     max_runs: int,
     longest: int = RUN.limit("num"),
+    fifo_depth: int = 1,
 ) -> tuple[Runs, np.ndarray]:
     """Encode weights, given as their list and value. A list is a filter, or a chunk of one.
 
     Returns the runs, whose `order` gives the weight behind each position, and whether each
     position is subtracted. With `ng` above one, a weight may have several positions.
     """
-    weights, terms = rewrite_rare(lists, values, ng=ng, max_positions=max_positions)
+    weights, terms = rewrite_rare(
+        lists, values, ng=ng, fifo_depth=fifo_depth, max_positions=max_positions
+    )
     runs = _group_runs(lists[weights], np.abs(terms), ng=ng, max_runs=max_runs, longest=longest)
     return replace(runs, order=weights[runs.order]), terms[runs.order] < 0
 

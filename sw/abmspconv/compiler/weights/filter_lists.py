@@ -111,6 +111,7 @@ def _encode(
         np.concatenate((lists, empty)),
         np.concatenate((values, np.zeros(len(empty), np.int16))),
         ng=turns,
+        fifo_depth=arch.fifo_depth,
         max_positions=most,
         max_runs=max_runs(arch),
         longest=1 if layer.maximum else max_run(arch.accumulator_bits),

@@ -74,7 +74,7 @@ class FilterStats:
         weights = np.repeat(np.arange(repeats.size), repeats.ravel())
         filters, values = np.divmod(weights, repeats.shape[1])
         limits = {"max_positions": _UNLIMITED, "max_runs": _UNLIMITED, "longest": longest}
-        runs, _ = encode_lists(filters, values + 1, ng=turns, **limits)
+        runs, _ = encode_lists(filters, values + 1, ng=turns, fifo_depth=fifo_depth, **limits)
         cycles = run_cycles(np.bincount(runs.filters), runs.counts, turns, fifo_depth)[1].sum()
         scale = max(np.maximum(self.counts, 1).mean() / chunks, 1) / len(weights)
         return Work(len(runs.counts) * scale, len(runs.order) * scale, float(cycles * scale))
