@@ -117,7 +117,7 @@ def main() -> None:
         if not (made := compressed(name, missing=not arguments.kept)):
             rows.append([case.title, "not measured", *[""] * 6])
             continue
-        onnx.save(outline(load_graph(case.path())).to_model(), plain := KEPT / f"{name}.onnx")
+        onnx.save(outline(load_graph(case.path())).to_model(), plain := KEPT / "plain.onnx")
         before = cycles(plain, arguments.rtl)
         for options, path, report in sorted(made, key=lambda each: each[2]["after"]["zeros"]):
             after, count = report["after"], cycles(path, arguments.rtl)
