@@ -56,7 +56,7 @@ def assess(
         expected, actual = np.swapaxes(tops, 0, 1)
         found["agreement"] = float(np.mean(actual == expected))
         if classes is not None:
-            true = classes.reshape(-1, len(actual[0]))[list(samples.places)]
+            true = classes.reshape(-1, actual.size // len(tops))[list(samples.places)]
             found["accuracy"] = float(np.mean(actual == true))
             found["float_accuracy"] = float(np.mean(expected == true))
     worst = max((error.noise for error in errors), default=None)
